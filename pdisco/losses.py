@@ -1,0 +1,93 @@
+"""The losses of PDiscoFormer, and PDiscoNet's concentration loss.
+
+Each takes all K+1 channels, background last, and returns a scalar averaged over the batch:
+maps are (B, K+1, H, W) and vectors (B, K+1, D).
+"""
+
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+EPSILON = 1e-12
+Reduction = Literal["mean", "sum"]
+
+
+def classification(logits: Tensor, labels: Tensor) -> Tensor:
+    """Cross-entropy of logits (B, C) against labels (B)."""
+    return F.cross_entropy(logits, labels)
+
+
+def total_variation(maps: Tensor) -> Tensor:
+    """Charge for every change between neighbouring patches, and so for the length of borders."""
+    batch, _, height, width = maps.shape
+    vertical = maps.diff(dim=2).abs().sum()
+    horizontal = maps.diff(dim=3).abs().sum()
+    return (vertical + horizontal) / (batch * height * width)
+
+
+def concentration(maps: Tensor, reduction: Reduction = "mean") -> Tensor:
+    """Charge each part for its spread around its own centroid.
+
+    `reduction="sum"` is the printed equation; the default also divides by HW, like the authors.
+    """
+    a = maps[:, :-1]
+    height, width = a.shape[2:]
+    variance = _spread(a.sum(3)) + _spread(a.sum(2))  # (B, K)
+    return variance.mean() / _divisor(reduction, height * width)
+
+
+def _spread(mass: Tensor) -> Tensor:
+    """Σ a ((i - c)/n)² about the centroid c, for the mass (B, K, n) in each row or column."""
+    i = torch.arange(mass.shape[2], device=mass.device) / mass.shape[2]
+    centroid = (mass * i).sum(2, keepdim=True) / (mass.sum(2, keepdim=True) + EPSILON)
+    return (mass * (i - centroid).square()).sum(2)
+
+
+def entropy(maps: Tensor, reduction: Reduction = "mean") -> Tensor:
+    """Charge each patch for hesitating between parts.
+
+    `reduction="sum"` is the printed equation; the default is the mean entropy of a patch.
+    """
+    _, channels, height, width = maps.shape
+    printed = -(maps * maps.clamp(min=EPSILON).log()).sum((2, 3)).mean()
+    return printed / _divisor(reduction, height * width / channels)
+
+
+def border_mask(height: int, width: int) -> Tensor:
+    """m (H, W): zero in the middle of the image, rising to one in its corners."""
+    y, x = torch.linspace(-1, 1, height), torch.linspace(-1, 1, width)
+    return (y[:, None].square() + x.square()) / 2
+
+
+def background_presence(maps: Tensor) -> Tensor:
+    """Ask for some background in every photo, preferably near its border."""
+    background = F.avg_pool2d(maps[:, -1:], 3, stride=1)
+    m = border_mask(*background.shape[2:]).to(background)
+    return -((m * background).amax((1, 2, 3)) + EPSILON).log().mean()
+
+
+def foreground_presence(maps: Tensor) -> Tensor:
+    """Ask for each part to fill a 3×3 window somewhere in the batch."""
+    parts = F.avg_pool2d(maps[:, :-1], 3, stride=1)
+    return 1 - parts.amax((0, 2, 3)).mean()
+
+
+def orthogonality(vectors: Tensor) -> Tensor:
+    """Charge for the cosine between the vectors of any two parts."""
+    unit = F.normalize(vectors, dim=2)
+    identity = torch.eye(unit.shape[1], device=unit.device)
+    return (unit @ unit.mT - identity).square().mean()
+
+
+def equivariance(maps: Tensor, other_maps: Tensor) -> Tensor:
+    """Ask for parts to move with the photo. `other_maps` is T⁻¹ a(T x): already warped back."""
+    a, other = maps[:, :-1].flatten(2), other_maps[:, :-1].flatten(2)
+    return 1 - F.cosine_similarity(a, other, dim=2).mean()
+
+
+def _divisor(reduction: Reduction, for_mean: float) -> float:
+    if reduction not in ("mean", "sum"):
+        raise ValueError(f'reduction must be "mean" or "sum", not {reduction!r}')
+    return for_mean if reduction == "mean" else 1

@@ -1,0 +1,109 @@
+"""The paper's metrics. Those over pixels start from a table of counts, so that they can stream."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy.optimize import linear_sum_assignment
+from scipy.stats import entropy
+from sklearn.metrics import mutual_info_score
+from sklearn.preprocessing import StandardScaler
+from torch import Tensor
+
+
+def upsample(maps: Tensor, size: int | tuple[int, int], align_corners: bool = False) -> Tensor:
+    return F.interpolate(maps, size, mode="bilinear", align_corners=align_corners)
+
+
+def part_labels(maps: Tensor, size: int | tuple[int, int]) -> Tensor:
+    """Maps (B, K+1, H, W) → the likeliest channel at each pixel (B, S, S)."""
+    return upsample(maps.contiguous(memory_format=torch.channels_last), size).max(1).indices
+
+
+def foreground(maps: Tensor, size: int) -> Tensor:
+    """Where a part beats the background (B, S, S). The paper aligns corners for this metric."""
+    pixels = upsample(maps.contiguous(), size, align_corners=True)
+    return pixels[:, :-1].amax(1) >= pixels[:, -1]
+
+
+def labels_at(maps: Tensor, points: Tensor, size: int) -> Tensor:
+    """`part_labels` at the pixels that hold points (B, P, 2), without upsampling the rest."""
+    where = 2 * (points.floor() + 0.5) / size - 1
+    values = F.grid_sample(maps, where[:, None], padding_mode="border", align_corners=False)
+    return values[:, :, 0].argmax(1)
+
+
+def count_pairs(true: np.ndarray, found: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """How often each true label (row) meets each discovered one (column)."""
+    pairs = true.astype(np.int64).ravel() * shape[1] + found.ravel()
+    return np.bincount(pairs, minlength=shape[0] * shape[1]).reshape(shape)
+
+
+def nmi(counts: np.ndarray) -> float:
+    """Mutual information over the mean of the two entropies, in percent."""
+    mean_entropy = (entropy(counts.sum(0)) + entropy(counts.sum(1))) / 2
+    information = mutual_info_score(None, None, contingency=counts)
+    return float(100 * information / mean_entropy) if mean_entropy else 100.0
+
+
+def ari(counts: np.ndarray) -> float:
+    """The adjusted Rand index, in percent."""
+    n = counts.astype(np.float64)  # Squared pixel counts overflow integers.
+    both, rows, columns, total = (np.sum(x * (x - 1)) for x in (n, n.sum(1), n.sum(0), n.sum()))
+    chance = rows * columns / max(total, 1)
+    best = (rows + columns) / 2
+    return float(100 * (both - chance) / (best - chance)) if best > chance else 100.0
+
+
+def part_iou(counts: np.ndarray) -> np.ndarray:
+    """Each true part's IoU with the discovered part matched to it, one to one, in percent.
+
+    Row 0 of `counts` is the true background, and its last column the discovered one.
+    """
+    union = counts.sum(1, keepdims=True) + counts.sum(0) - counts
+    iou = (100 * counts / np.maximum(union, 1))[1:, :-1]
+    rows, columns = linear_sum_assignment(iou, maximize=True)
+    matched = np.zeros(len(iou))
+    matched[rows] = iou[rows, columns]
+    return matched
+
+
+def centroids(maps: Tensor) -> Tensor:
+    """Maps (B, K, H, W) → their centres of mass (B, K, 2) as (column, row), in patches."""
+    mass = maps.sum((2, 3)).clamp(min=torch.finfo(maps.dtype).tiny)
+    columns, rows = maps.sum(2), maps.sum(3)
+    moments = [x @ torch.arange(x.shape[2]).to(x) for x in (columns, rows)]
+    return torch.stack(moments, dim=2) / mass[..., None]
+
+
+def landmarks(maps: Tensor, points: Tensor, boxes: Tensor, size: int) -> list[np.ndarray]:
+    """What the keypoint error needs of maps (B, K+1, H, W), points (B, P, 2) and boxes (B, 4).
+
+    That is the centroids (B, K, 2) and the points relative to the box, and which parts show (B, K).
+    """
+    parts = maps[:, :-1]
+    origin, extent = boxes[:, None, :2], boxes[:, None, 2:]
+    centres = (centroids(parts) * size / maps.shape[2] - origin) / extent
+    return [x.numpy() for x in (centres, (points - origin) / extent, parts.amax((2, 3)) > 0.5)]
+
+
+def keypoint_error(train: list[np.ndarray], test: list[np.ndarray]) -> float:
+    """How far a linear map from part centroids misses the keypoints, in percent of the box.
+
+    Both splits are `landmarks` followed by which keypoints are visible (N, P).
+    """
+
+    def inputs(split: list[np.ndarray], rows: np.ndarray, scaler: StandardScaler) -> np.ndarray:
+        centres, _, present, _ = (x[rows] for x in split)
+        return scaler.transform(centres.reshape(len(centres), -1)) * present.repeat(2, axis=1)
+
+    distances = []
+    for point in range(train[1].shape[1]):
+        fit, score = train[3][:, point], test[3][:, point]
+        if not (fit.any() and score.any()):
+            continue
+        x = StandardScaler().fit(train[0][fit].reshape(fit.sum(), -1))
+        y = StandardScaler().fit(train[1][fit, point])
+        weights = np.linalg.lstsq(inputs(train, fit, x), y.transform(train[1][fit, point]))[0]
+        predicted = y.inverse_transform(inputs(test, score, x) @ weights)
+        distances.append(np.linalg.norm(predicted - test[1][score, point], axis=1))
+    return float(100 * np.concatenate(distances).mean())

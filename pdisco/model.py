@@ -1,0 +1,121 @@
+"""PDiscoFormer: from patch features to part maps, part vectors and class logits.
+
+Shapes: B photos, D feature channels, an H×W grid of patches, K parts and C classes.
+Wherever there are K+1 channels, the last one is the background.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+EPSILON = 1e-6
+ModulationKind = Literal["per_part", "joint", "none"]
+
+
+class Output(NamedTuple):
+    """Maps (B, K+1, H, W), modulated vectors (B, K+1, D) and class logits (B, C)."""
+
+    maps: Tensor
+    vectors: Tensor
+    logits: Tensor
+
+
+def similarity(z: Tensor, prototypes: Tensor) -> Tensor:
+    """Features (B, D, H, W) and prototypes (K+1, D) → -‖z - p‖² + ‖z‖² (B, K+1, H, W).
+
+    ‖z‖² is the same for every part, so the softmax ignores it, and one matrix product is left.
+    """
+    products = 2 * prototypes.expand(len(z), -1, -1) @ z.flatten(2)
+    return (products - prototypes.square().sum(1, keepdim=True)).unflatten(2, z.shape[2:])
+
+
+def attention_maps(z: Tensor, prototypes: Tensor, gumbel: bool = False) -> Tensor:
+    """Features (B, D, H, W) → maps a (B, K+1, H, W) that sum to one at each patch."""
+    logits = similarity(z, prototypes)
+    if gumbel:
+        uniform = torch.rand_like(logits).clamp(min=1e-20)
+        logits = logits - (-uniform.log()).log()
+    return logits.softmax(dim=1)
+
+
+def part_vectors(z: Tensor, maps: Tensor) -> Tensor:
+    """Features (B, D, H, W) averaged under maps (B, K+1, H, W) → vectors v (B, K+1, D)."""
+    a = maps.flatten(2)
+    return a @ z.flatten(2).mT / (a.sum(2, keepdim=True) + EPSILON)
+
+
+class Modulation(nn.Module):
+    """Layer normalisation of vectors (B, K+1, D), with a scale w and a shift b for each part."""
+
+    def __init__(self, parts: int, width: int, kind: ModulationKind = "per_part") -> None:
+        super().__init__()
+        self.kind = kind
+        self.weight = nn.Parameter(torch.ones(parts + 1, width))
+        self.bias = nn.Parameter(torch.zeros(parts + 1, width))
+
+    def forward(self, v: Tensor) -> Tensor:
+        if self.kind == "none":
+            return v
+        # The equations take a mean and a variance for each part; the authors' code, one for all.
+        over = v.shape[2:] if self.kind == "per_part" else v.shape[1:]
+        return F.layer_norm(v, over) * self.weight + self.bias
+
+
+def drop_parts(vectors: Tensor, rate: float) -> Tensor:
+    """Zero each vector of (B, K+1, D) whole with probability `rate`, and scale up the others."""
+    return F.dropout1d(vectors, rate)
+
+
+class Head(nn.Module):
+    """Everything after the backbone: prototypes, modulation and classifier."""
+
+    def __init__(
+        self,
+        width: int,
+        parts: int,
+        classes: int,
+        modulation: ModulationKind = "per_part",
+        part_dropout: float = 0.3,
+        gumbel: bool = True,
+    ) -> None:
+        super().__init__()
+        self.parts, self.part_dropout, self.gumbel = parts, part_dropout, gumbel
+        self.prototypes = nn.Parameter((2 * torch.rand(parts + 1, width) - 1) / width**0.5)
+        self.modulation = Modulation(parts, width, modulation)
+        self.classifier = nn.Parameter(0.02 * torch.randn(classes, width))
+
+    def maps(self, z: Tensor) -> Tensor:
+        """Features (B, D, H, W) → maps (B, K+1, H, W), with Gumbel noise only in training."""
+        return attention_maps(z, self.prototypes, gumbel=self.gumbel and self.training)
+
+    def part_scores(self, vectors: Tensor) -> Tensor:
+        """Modulated vectors (B, K+1, D) → each part's vote (B, K, C); the logits are their mean."""
+        return vectors[:, :-1] @ self.classifier.T
+
+    def forward(self, z: Tensor) -> Output:
+        maps = self.maps(z)
+        v = part_vectors(z, maps)
+        if self.modulation.kind == "joint":
+            # The authors' code divides by HW rather than by the part's own area.
+            v = v * maps.mean((2, 3))[..., None]
+        vectors = self.modulation(v)
+        kept = drop_parts(vectors, self.part_dropout) if self.training else vectors
+        return Output(maps, vectors, self.part_scores(kept).mean(1))
+
+
+class PDiscoFormer(nn.Module):
+    """A backbone and a head, with the class names, size and recipe that they were trained with."""
+
+    def __init__(
+        self, backbone: Any, head: Head, classes: Sequence[str], image_size: int, recipe: str
+    ) -> None:
+        super().__init__()
+        self.backbone, self.head = backbone, head
+        self.classes, self.image_size, self.recipe = list(classes), image_size, recipe
+
+    def forward(self, images: Tensor) -> Output:
+        """Normalised images (B, 3, S, S) → maps, vectors and logits."""
+        return self.head(self.backbone(images))

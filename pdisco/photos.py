@@ -1,0 +1,74 @@
+"""Finding and opening photos as people really have them."""
+
+import io
+import warnings
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageCms, ImageOps
+from pillow_heif import register_heif_opener
+
+from pdisco.errors import PdiscoError
+from pdisco.files import OUTPUT_MARKER
+
+register_heif_opener()
+
+SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp", ".heic", ".heif"}
+MAX_PIXELS = 120_000_000
+
+
+class BadPhoto(PdiscoError):
+    """A photo that cannot be decoded, or is too large to try."""
+
+
+def to_rgb(image: Image.Image) -> Image.Image:
+    """Turn whatever Pillow decoded into 8-bit RGB, with transparency laid on white."""
+    if image.mode.startswith("I"):
+        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    elif image.mode == "F":
+        image = Image.fromarray((np.asarray(image).clip(0, 1) * 255).round().astype(np.uint8))
+    elif image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
+        srgb = ImageCms.createProfile("sRGB")
+        image = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, 0, "RGB") or image  # type: ignore[arg-type]
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def open_photo(source: Path | io.BytesIO, upright: bool = True) -> Image.Image:
+    """Decode a photo as 8-bit RGB, turned as its EXIF tag asks unless `upright` is false."""
+    name = source if isinstance(source, Path) else "The photo"
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(source) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            return to_rgb(ImageOps.exif_transpose(image) if upright else image)
+    except Image.DecompressionBombError:
+        raise BadPhoto(f"{name} is over the limit of {MAX_PIXELS // 10**6} megapixels.") from None
+    except Exception as error:  # Pillow's decoders raise many kinds on damaged files.
+        cause = "not an image" if isinstance(error, Image.UnidentifiedImageError) else error
+        raise BadPhoto(f"{name} cannot be read: {' '.join(str(cause).split())}.") from None
+
+
+def entries(folder: Path) -> list[Path]:
+    """List a folder without hidden files, archive litter, or folders that pdisco wrote."""
+    return [
+        path
+        for path in sorted(folder.iterdir())
+        if not path.name.startswith(".")
+        and path.name not in ("__MACOSX", "@eaDir")
+        and not (path / OUTPUT_MARKER).exists()
+    ]
+
+
+def find_photos(folder: Path, above: tuple[Path, ...] = ()) -> list[Path]:
+    """List the photos in and below a folder; a link back to a folder above is not followed."""
+    above = (*above, folder.resolve())
+    found = []
+    for path in entries(folder):
+        if path.is_dir():
+            found += [] if path.resolve() in above else find_photos(path, above)
+        elif path.suffix.lower() in SUFFIXES:
+            found.append(path)
+    return found
