@@ -1,7 +1,9 @@
 """Finding and opening photos as people really have them."""
 
 import io
+import os
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -69,6 +71,24 @@ def find_photos(folder: Path, above: tuple[Path, ...] = ()) -> list[Path]:
     for path in entries(folder):
         if path.is_dir():
             found += [] if path.resolve() in above else find_photos(path, above)
-        elif path.suffix.lower() in SUFFIXES:
+        elif _is_photo(path):
             found.append(path)
     return found
+
+
+def collect(sources: str | Path | Iterable[str | Path]) -> list[Path]:
+    """The photos among some files and folders, each once. A shell's `*` may bring other files."""
+    paths = [Path(s).expanduser() for s in ([sources] if isinstance(sources, str | Path) else sources)]
+    found = []
+    for path in paths:
+        if not path.exists():
+            raise PdiscoError(f"There is no photo or folder {path}.")
+        found += find_photos(path) if path.is_dir() else [path] if _is_photo(path) else []
+    if not found:
+        kinds = ", ".join(sorted(SUFFIXES))
+        raise PdiscoError(f"Found no photos ({kinds}) in {', '.join(map(str, paths[:3]))}.")
+    return list({os.path.abspath(path): path for path in found}.values())
+
+
+def _is_photo(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES and not path.name.startswith(".")

@@ -31,6 +31,17 @@ def centre_crop(image: Image.Image, size: int, nearest: bool = False) -> Image.I
     return image.resize((size, size), resample, box=(left * x, top * y, right, bottom))
 
 
+def whole_photo(image: Image.Image, size: int, stride: int) -> Tensor:
+    """All of a photo (3, height, width) in whole patches, with its shorter side at `size`.
+
+    A panorama is made smaller than that: it never gets more than four times a square's patches.
+    """
+    scale = min(size / min(image.size), 2 * size / math.sqrt(image.width * image.height))
+    longest = 8 * size // stride
+    width, height = (min(max(2, round(n * scale / stride)), longest) * stride for n in image.size)
+    return to_tensor(image.resize((width, height), Image.Resampling.BILINEAR))
+
+
 def random_affine(
     rng: np.random.Generator, shift: float = 0.11, scale: tuple[float, float] = (0.8, 1.4)
 ) -> Tensor:

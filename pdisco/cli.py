@@ -1,0 +1,85 @@
+"""The `pdisco` command. Torch is imported only once the arguments have been accepted."""
+
+import argparse
+import json
+import sys
+from collections.abc import Iterable, Sequence
+
+import pdisco
+from pdisco.config import Config, nearest
+from pdisco.errors import PdiscoError, explained
+
+MODEL = "a run folder, a weights file, a hub id, or a packaged head: flowers, birds or critters"
+EVALUATE = ("dataset", "split", "data_dir", "image_size", "seed", "device", "workers")
+
+
+def _add_settings(command: argparse.ArgumentParser, names: Iterable[str]) -> None:
+    for name in names:
+        field = Config.model_fields[name]
+        flags = dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"])
+        command.add_argument(*flags, dest=name, metavar="X", help=field.description)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("pdisco", description=pdisco.__doc__)
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, about: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=about, description=about, allow_abbrev=False)
+
+    train = command("train", "Train a model, or resume its run. The recipe sets what is not given.")
+    _add_settings(train, Config.model_fields)
+
+    evaluate = command("evaluate", "Score a saved model on a data set, and print JSON.")
+    evaluate.add_argument("model", help=MODEL)
+    _add_settings(evaluate, EVALUATE)
+    unnormalised = "leave the inputs between 0 and 1, as the authors' script does"
+    evaluate.add_argument("--unnormalised", dest="normalise", action="store_false", help=unnormalised)
+
+    predict = command("predict", "Find the parts in photos.")
+    predict.add_argument("model", help=MODEL)
+    predict.add_argument("photos", nargs="+", metavar="photo_or_folder")
+    predict.add_argument("--out", required=True, metavar="DIR", help="where the results go")
+    _add_settings(predict, ("image_size", "device"))
+
+    download = command("download", "Fetch data sets from their official servers.")
+    download.add_argument("datasets", nargs="+", choices=("flowers", "cub"))
+    _add_settings(download, ("data_dir",))
+    return parser
+
+
+def _run(command: str, arguments: dict) -> int:
+    if command == "train":
+        config = Config(**arguments)
+        pdisco.train(config)
+    elif command == "evaluate":
+        if not arguments["dataset"]:
+            raise PdiscoError("Say which data set to score the model on, with --dataset.")
+        print(json.dumps(pdisco.evaluate(**arguments), indent=2))
+    elif command == "predict":
+        return int(bool(pdisco.predict(**arguments).skipped))
+    else:
+        for name in arguments["datasets"]:
+            dataset = pdisco.data.load(name, arguments["data_dir"])
+            where = pdisco.data.directory(arguments["data_dir"])
+            print(f"{name}: {len(dataset.train + dataset.val + dataset.test)} photos in {where}")
+    return 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    namespace, unknown = _parser().parse_known_args(argv)
+    arguments = vars(namespace)
+    command = arguments.pop("command")
+    try:
+        if unknown:
+            flag = unknown[0].partition("=")[0]
+            hint = nearest(flag, (f"--{name.replace('_', '-')}" for name in arguments))
+            raise PdiscoError(f"{command} does not take {flag}. {hint}")
+        with explained():
+            return _run(command, arguments)
+    except PdiscoError as error:
+        print(f"pdisco: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("pdisco: Stopped. The same command takes the work up again.", file=sys.stderr)
+        return 130

@@ -1,0 +1,94 @@
+"""Parts in any photo: an overlay and a mask at the photo's own size, a table and a contact sheet."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from PIL import Image
+
+from pdisco import backbones, files, hardware, palette, report, views, weights
+from pdisco.config import Config
+from pdisco.errors import PdiscoError, explained
+from pdisco.model import PDiscoFormer
+from pdisco.photos import BadPhoto, collect, open_photo
+from pdisco.progress import say, track
+
+FOLDERS = ("overlays", "masks", "thumbnails")
+LARGEST_JPEG_SIDE = 65500
+
+
+class Summary(NamedTuple):
+    """The folder of results, how many photos are in it, and the photos that could not be read."""
+
+    out: Path
+    done: int
+    skipped: list[Path]
+
+
+@torch.no_grad()
+def predict(
+    model: PDiscoFormer | str | Path,
+    photos: str | Path | Iterable[str | Path],
+    out: str | Path,
+    image_size: int | None = None,
+    device: str | None = None,
+) -> Summary:
+    """Find the parts in photos or folders of photos, and write the results to `out`.
+
+    `model` is anything that `load` opens. Each whole photo is shown with its shorter side at
+    `image_size`, by default the model's own. A photo that cannot be read is named and skipped.
+    """
+    config, out = Config(image_size=image_size, device=device), Path(out).expanduser()
+    with explained():
+        paths, where = collect(photos), hardware.device(config)
+        model = weights.load(model).to(where)
+        size = config.image_size if image_size else model.image_size
+        backbones.check_size(size, model.backbone.stride)
+        _claim(out, paths)
+        # Results mirror the folders below this one, so equal file names do not collide.
+        root = os.path.commonpath([os.path.abspath(path.parent) for path in paths])
+        skipped = []
+        with report.writer(out, model.head.parts) as add:
+            for path in track(paths, len(paths), "Photos"):
+                try:
+                    photo = open_photo(path)
+                except BadPhoto as error:
+                    say(f"Skipped: {error}")
+                    skipped.append(path)
+                    continue
+                pixels = views.whole_photo(photo, size, model.backbone.stride).to(where)
+                maps, _, logits = (x[0].cpu() for x in model(model.backbone.normalise(pixels)[None]))
+                labels = palette.label_image(maps.numpy(), photo.size)
+                pictures = _save(out, os.path.relpath(path, root), photo, labels)
+                best = (model.classes[logits.argmax()], logits.softmax(0).max()) if len(logits) else None
+                add(path, best and (best[0], float(best[1])), labels, pictures)
+    done = len(paths) - len(skipped)
+    say(f"{done} photos done, {len(skipped)} skipped. Open {out / report.SHEET}")
+    return Summary(out, done, skipped)
+
+
+def _claim(out: Path, photos: list[Path]) -> None:
+    """Write only where nothing is yet, or over earlier results that are not among the inputs."""
+    folders = [out / name for name in FOLDERS]
+    ours = any((folder / files.OUTPUT_MARKER).exists() for folder in folders)
+    taken = [f for f in folders if any(f.glob("*")) and not (f / files.OUTPUT_MARKER).exists()]
+    taken += [out / name for name in (report.TABLE, report.SHEET) if (out / name).exists() and not ours]
+    real = {folder.resolve() for folder in folders}
+    taken += [photo for photo in photos if real.intersection(photo.resolve().parents)]
+    if taken:
+        raise PdiscoError(f"{taken[0]} could be overwritten. Choose another out.")
+    for folder in folders:
+        files.mark_as_output(folder)
+
+
+def _save(out: Path, name: str, photo: Image.Image, labels: Image.Image) -> list[str]:
+    """Write the overlay, the mask and the thumbnail; return their paths inside `out`."""
+    overlay = palette.overlay(photo, labels)
+    kinds = ("jpg" if max(photo.size) <= LARGEST_JPEG_SIDE else "png", "png", "jpg")
+    paths = [Path(folder, f"{name}.{kind}") for folder, kind in zip(FOLDERS, kinds, strict=True)]
+    for path, picture in zip(paths, (overlay, labels, report.thumbnail(photo, overlay)), strict=True):
+        with files.atomic(out / path) as partial:
+            picture.save(partial, "PNG" if path.suffix == ".png" else "JPEG", quality=90)
+    return [path.as_posix() for path in paths]
