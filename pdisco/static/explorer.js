@@ -1,0 +1,290 @@
+// The explorer's one view. In JupyterLab `model` is the widget's; in a static page it is a stand-in
+// that has only `get`. Each photo arrives with its logits, so no control needs the kernel.
+
+const WIDTH = 448;
+const TOP_CLASSES = 5;
+const UPLOAD_PIECE = 1 << 20; // Jupyter drops messages of more than a few megabytes.
+
+// Names reach the page only as text nodes and properties, never as markup.
+function tag(name, properties = {}, ...children) {
+  const node = Object.assign(document.createElement(name), properties);
+  node.append(...children);
+  return node;
+}
+
+const field = (text, ...controls) => tag("label", {}, tag("span", {}, text), ...controls);
+const percent = (p) => `${(100 * p).toFixed(p < 0.1 ? 1 : 0)}%`;
+const gumbel = () => -Math.log(-Math.log(Math.random() || 1e-20));
+
+function softmax(values) {
+  const top = Math.max(...values);
+  const exps = values.map((value) => Math.exp(value - top));
+  const sum = exps.reduce((a, b) => a + b);
+  return exps.map((value) => value / sum);
+}
+
+function decode(text) {
+  return new Float32Array(Uint8Array.from(atob(text), (c) => c.charCodeAt(0)).buffer);
+}
+
+// For each of `size` pixels: the two patches that it lies between, and its share of the second.
+function taps(size, patches) {
+  return Array.from({ length: size }, (_, pixel) => {
+    const at = Math.min(Math.max(((pixel + 0.5) * patches) / size - 0.5, 0), patches - 1);
+    return [Math.floor(at), Math.ceil(at), at % 1];
+  });
+}
+
+function swatch(colour) {
+  const node = tag("i", { className: "swatch" });
+  node.style.background = `rgb(${colour})`;
+  return node;
+}
+
+// One model's picture of one photo, with its probe and its classes.
+function panel(about, result, grey, state, point) {
+  const { rows, columns, votes } = result;
+  const { width, height } = grey;
+  const parts = about.colours.length - 1;
+  const logits = decode(result.logits); // (H, W, K+1)
+  const channelName = (k) => (k === parts ? "background" : `part ${k + 1}`);
+  const on = Array(parts).fill(true);
+  let maps, noise, drawn;
+
+  const canvas = tag("canvas", { width, height, tabIndex: 0, role: "img" });
+  canvas.ariaLabel = `Parts found by ${about.name}. The arrow keys read one patch after another.`;
+  const marker = tag("div", { className: "marker", hidden: true });
+  const readout = tag("p", { className: "readout", ariaLive: "polite" });
+  const table = tag("table", { className: "classes" });
+  const switches = on.map((_, k) => {
+    const box = tag("input", { type: "checkbox", checked: true });
+    box.onchange = () => { on[k] = box.checked; draw(); classify(); };
+    return tag("label", {}, box, swatch(about.colours[k]), channelName(k));
+  });
+
+  function draw() {
+    if (state.noise !== drawn) noise = logits.map(state.noise ? gumbel : () => 0);
+    drawn = state.noise;
+    maps = Array.from({ length: rows * columns }, (_, patch) => softmax(
+      about.colours.map((_, k) => {
+        const i = patch * (parts + 1) + k;
+        return (logits[i] + noise[i]) / state.temperature;
+      }),
+    ));
+    const shown = state.view === "background" ? parts : state.view === "all" ? -1 : +state.view;
+    const absent = state.view !== "background" && shown >= parts; // The other model has more parts.
+    const dark = about.colours[parts];
+    const image = new ImageData(width, height);
+    const across = taps(width, columns);
+    let i = 0;
+    for (const [above, below, v] of taps(height, rows)) {
+      const line = Array.from({ length: columns }, (_, x) => maps[above * columns + x].map(
+        (a, k) => a * (1 - v) + maps[below * columns + x][k] * v,
+      ));
+      for (const [left, right, u] of across) {
+        let best = 0, strength = absent ? 0 : -1;
+        for (let k = Math.max(shown, 0); !absent && k <= (shown < 0 ? parts : shown); k++) {
+          const a = line[left][k] * (1 - u) + line[right][k] * u;
+          if (a > strength) { best = k; strength = a; }
+        }
+        if (shown < 0) strength = 1;
+        if (on[best] === false) strength = 0;
+        const colour = shown === parts ? [255, 255, 255] : about.colours[best];
+        for (let c = 0; c < 3; c++, i++) {
+          const tint = dark[c] + (colour[c] - dark[c]) * strength;
+          image.data[i] = grey.data[i] + (tint - grey.data[i]) * state.opacity;
+        }
+        image.data[i++] = 255;
+      }
+    }
+    canvas.getContext("2d").putImageData(image, 0, 0);
+    probe();
+  }
+
+  const cell = () => [Math.floor(state.point[0] * columns), Math.floor(state.point[1] * rows)];
+
+  function probe() {
+    marker.hidden = !state.point;
+    if (!state.point) return readout.replaceChildren("Point at a patch, or use the arrow keys.");
+    const [x, y] = cell();
+    const [w, h] = [100 / columns, 100 / rows];
+    Object.assign(marker.style, {
+      left: `${x * w}%`, top: `${y * h}%`, width: `${w}%`, height: `${h}%`,
+    });
+    const likeliest = [...maps[y * columns + x].entries()].sort((a, b) => b[1] - a[1]).slice(0, 5);
+    readout.replaceChildren(`Row ${y + 1}, column ${x + 1}: `, ...likeliest.map(
+      ([k, p]) => tag("span", {}, swatch(about.colours[k]), `${channelName(k)} ${percent(p)} `),
+    ));
+  }
+
+  // As in part dropout, a part that is switched off has a vector of zeros, and so no vote.
+  function classify() {
+    if (!about.classes.length) return;
+    const shares = about.classes.map((_, c) => votes.map((vote, k) => (on[k] * vote[c]) / parts));
+    const ranked = [...softmax(shares.map((share) => share.reduce((a, b) => a + b))).entries()]
+      .sort((a, b) => b[1] - a[1]).slice(0, TOP_CLASSES);
+    const extent = (sign) => Math.max(...ranked.map(
+      ([c]) => shares[c].reduce((sum, share) => sum + Math.max(sign * share, 0), 0),
+    ));
+    const [against, towards] = [extent(-1), extent(1)];
+    const bars = (c, sign, total) => {
+      const side = tag("div", { className: sign < 0 ? "against" : "towards" });
+      side.style.width = `${(100 * total) / (against + towards || 1)}%`;
+      shares[c].forEach((share, k) => {
+        if (sign * share <= 0) return;
+        const title = `${channelName(k)}: ${share.toFixed(2)}`;
+        const bar = Object.assign(swatch(about.colours[k]), { title, ariaLabel: title, role: "img" });
+        bar.style.width = `${(100 * sign * share) / total}%`;
+        side.append(bar);
+      });
+      return side;
+    };
+    const row = (kind, ...cells) => tag("tr", {}, ...cells.map((content) => tag(kind, {}, content)));
+    table.replaceChildren(
+      row("th", "Class", "Chance", "Parts against | for"),
+      ...ranked.map(([c, p]) => row("td", about.classes[c], percent(p),
+        tag("div", { className: "votes" }, bars(c, -1, against), bars(c, 1, towards)))),
+    );
+  }
+
+  canvas.onpointermove = canvas.onpointerdown = (event) => {
+    point(event.offsetX / canvas.clientWidth, event.offsetY / canvas.clientHeight);
+  };
+  canvas.onkeydown = (event) => {
+    const step = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+    if (!step[event.key]) return;
+    event.preventDefault();
+    const [x, y] = state.point ? cell() : [columns >> 1, rows >> 1];
+    point((x + step[event.key][0] + 0.5) / columns, (y + step[event.key][1] + 0.5) / rows);
+  };
+
+  draw();
+  classify();
+  const node = tag("div", { className: "panel" },
+    tag("strong", {}, about.name), tag("div", { className: "picture" }, canvas, marker), readout,
+    tag("div", { className: "switches", role: "group", ariaLabel: "Parts in use" }, ...switches),
+    table);
+  return { node, draw, probe };
+}
+
+// The controls that need a kernel.
+function liveControls(model, status) {
+  const upload = tag("input", { type: "file", name: "upload", accept: "image/*,.heic,.heif" });
+  upload.onchange = async () => {
+    const [file] = upload.files;
+    if (!file) return;
+    status.textContent = `Reading ${file.name}…`;
+    for (let start = 0; start === 0 || start < file.size; start += UPLOAD_PIECE) {
+      const piece = await file.slice(start, start + UPLOAD_PIECE).arrayBuffer();
+      model.send({ upload: file.name, start, size: file.size }, undefined, [piece]);
+    }
+    upload.value = "";
+  };
+  const source = tag("input", { type: "text", name: "run", placeholder: "runs/…" });
+  const open = tag("form", {}, field("Open a run folder", source), tag("button", {}, "Open"));
+  open.onsubmit = (event) => {
+    event.preventDefault();
+    status.textContent = `Opening ${source.value}…`;
+    model.send({ open: source.value });
+  };
+  model.on("msg:custom", (message) => { status.textContent = message.status; });
+  return tag("div", { className: "controls" }, field("Your own photo", upload), open);
+}
+
+function render({ model, el }) {
+  const state = { view: "all", opacity: 0.6, temperature: 1, noise: 0, point: null };
+  const photo = tag("select", { name: "photo" });
+  const view = tag("select", { name: "view" });
+  const sides = ["left", "right"].map((name) => tag("select", { name }));
+  const stage = tag("div", { className: "stage" });
+  const status = tag("p", { className: "status", role: "status" });
+  let panels = [], data, turn = 0;
+
+  const redraw = () => panels.forEach((each) => each.draw());
+  function point(x, y) {
+    state.point = [x, y].map((value) => Math.min(Math.max(value, 0), 0.9999));
+    panels.forEach((each) => each.probe());
+  }
+
+  function slider(name, text, range, toValue) {
+    const input = tag("input", { type: "range", name, ...range });
+    const output = tag("output", {}, state[name].toFixed(2));
+    input.oninput = () => {
+      state[name] = toValue(+input.value);
+      input.ariaValueText = output.value = state[name].toFixed(2);
+      redraw();
+    };
+    return field(text, input, output);
+  }
+
+  function noiseButton(name, text, next) {
+    const onclick = () => { state.noise = next(); redraw(); };
+    return tag("button", { type: "button", name, onclick }, text);
+  }
+
+  async function show() {
+    const { source, results } = data.photos[photo.selectedIndex];
+    const mine = ++turn;
+    const image = tag("img", { src: source, alt: `The photo ${photo.value}` });
+    await image.decode();
+    if (mine !== turn) return;
+    const scale = WIDTH / Math.max(image.width, image.height);
+    const [width, height] = [image.width, image.height].map((n) => Math.ceil(n * scale));
+    const context = tag("canvas", { width, height }).getContext("2d");
+    context.drawImage(image, 0, 0, width, height);
+    const grey = context.getImageData(0, 0, width, height);
+    for (let i = 0, p = grey.data; i < p.length; i += 4) {
+      p.fill(0.299 * p[i] + 0.587 * p[i + 1] + 0.114 * p[i + 2], i, i + 3);
+    }
+    const chosen = sides.slice(0, data.models.length).map((side) => side.selectedIndex);
+    panels = chosen.map((m) => panel(data.models[m], results[m], grey, state, point));
+    stage.replaceChildren(...panels.map((each) => each.node));
+    original.replaceChildren(image);
+  }
+
+  function fill(select, names, index) {
+    select.replaceChildren(...names.map((name) => new Option(name)));
+    select.selectedIndex = index;
+  }
+
+  // What has just been added is what the user wants to see.
+  function load() {
+    const before = data;
+    data = model.get("data");
+    const names = (items) => items.map((item) => item.name);
+    const pick = (key, select, first) => (!before ? first
+      : data[key].length > before[key].length ? data[key].length - 1 : select.selectedIndex);
+    fill(photo, names(data.photos), pick("photos", photo, 0));
+    fill(sides[0], names(data.models), Math.max(sides[0].selectedIndex, 0));
+    fill(sides[1], names(data.models), pick("models", sides[1], 1));
+    sides.forEach((side) => { side.parentNode.hidden = data.models.length < 3; });
+    const most = Math.max(...data.models.map((about) => about.colours.length - 1));
+    view.replaceChildren(new Option("all parts", "all"),
+      ...Array.from({ length: most }, (_, k) => new Option(`soft map of part ${k + 1}`, k)),
+      new Option("soft map of the background", "background"));
+    view.value = state.view;
+    show();
+  }
+
+  const original = tag("div", { className: "original" });
+  const controls = tag("div", { className: "controls" },
+    field("Photo", photo), field("Show", view),
+    field("Left model", sides[0]), field("Right model", sides[1]),
+    slider("opacity", "Opacity", { min: 0, max: 1, step: 0.05, value: state.opacity }, (v) => v),
+    slider("temperature", "Temperature", { min: -3, max: 6, step: 0.25, value: 0 }, (v) => 2 ** v),
+    noiseButton("noise", "Draw Gumbel noise", () => state.noise + 1),
+    noiseButton("calm", "Remove the noise", () => 0));
+  const root = tag("div", { className: "pdisco-explorer" },
+    tag("div", { className: "top" }, original, controls),
+    ...(model.send ? [liveControls(model, status), status] : []), stage);
+  // Both the book and JupyterLab would take the arrow keys for themselves.
+  root.addEventListener("keydown", (event) => event.stopPropagation());
+  root.dataset.lmSuppressShortcuts = "true";
+  photo.onchange = sides[0].onchange = sides[1].onchange = show;
+  view.onchange = () => { state.view = view.value; redraw(); };
+  model.on?.("change:data", load);
+  el.replaceChildren(root);
+  load();
+}
+
+export default { render };
