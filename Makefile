@@ -1,0 +1,44 @@
+PYTHON ?= python3
+DATASET ?= critters
+VENV ?= .venv
+# Jupyter finds its kernel's Python on the PATH.
+RUN := PATH="$(abspath $(VENV))/bin:$$PATH"
+READY := $(VENV)/.installed
+
+.PHONY: install train test lint book lab notebooks results bench
+
+install: $(READY)
+
+$(READY): pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/python -m pip install --editable ".[book,test]"
+	touch $@
+
+train: $(READY)
+	$(RUN) papermill notebooks/train.ipynb -r dataset "$(DATASET)" $(ARGS)
+
+test: $(READY)
+	$(RUN) pytest $(ARGS)
+
+lint: $(READY)
+	$(RUN) ruff check .
+	$(RUN) ruff format --check .
+	$(RUN) mypy
+
+book: $(READY)
+	rm -rf _build
+	$(RUN) jupyter-book build . --warningiserror --keep-going
+	@echo "Open _build/html/index.html"
+
+lab: $(READY)
+	$(RUN) jupyter lab notebooks/explore.ipynb
+
+# One way only: `jupytext --sync` goes by modification time, and can erase an edit.
+notebooks: $(READY)
+	$(RUN) jupytext --quiet --to ipynb --update notebooks/*.py
+
+results: $(READY)
+	$(RUN) python -m experiments $(ARGS)
+
+bench: $(READY)
+	$(RUN) python -m benchmarks $(ARGS)

@@ -1,0 +1,61 @@
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+ROOT = Path(__file__).parent.parent
+REFERENCE = ROOT / "tests" / "reference"
+BIN = Path(sys.executable).parent
+HUB = os.environ.get("PDISCO_TEST_HUB") == "1"
+TINY = {"backbone": "random/tiny", "image_size": 56, "epochs": 3, "batch_size": 8, "device": "cpu"}
+PATIENCE = 600  # Seconds; only a hang should reach it.
+
+
+def picture(colour="red", seed=0, size=(80, 64)):
+    """A disc on noise, off the centre so that turning the picture shows."""
+    rng = np.random.default_rng(seed)
+    image = Image.fromarray(rng.integers(90, 130, (size[1], size[0], 3), dtype=np.uint8))
+    x, y = rng.uniform(0.35, 0.45, 2) * size
+    ImageDraw.Draw(image).circle((x, y), min(size) / 4, colour)
+    return image
+
+
+def write_photos(root, classes=("blue", "red", "yellow"), count=10):
+    for c, name in enumerate(classes):
+        (root / name).mkdir(parents=True)
+        for i in range(count):
+            picture(("blue", "red", "yellow")[c], seed=100 * c + i).save(root / name / f"{i}.png")
+    return root
+
+
+def flags(**settings):
+    return [f"--{name}={value}" for name, value in settings.items()]
+
+
+def environment(**extra):
+    return os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"} | extra
+
+
+def call(*command, **options):
+    options = {"env": environment(), "stdin": subprocess.DEVNULL} | options
+    command = [str(word) for word in command]
+    return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, **options)
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert process.poll() is None, "the process ended early"
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def same_weights(*folders):
+    from safetensors.torch import load_file
+
+    first, second = (load_file(Path(folder) / "model.safetensors") for folder in folders)
+    return first.keys() == second.keys() and all(first[k].equal(second[k]) for k in first)

@@ -1,0 +1,72 @@
+import sys
+
+import pytest
+
+import pdisco
+from helpers import call
+from pdisco import Config, PdiscoError
+from pdisco.cli import main
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"prats": 4}, "no parameter prats. Did you mean parts"),
+        ({"prior": "concentraton"}, "prior=concentraton.*Did you mean concentration"),
+        ({"prior": "total_variation"}, "Did you mean tv"),
+        ({"dataset": "flower"}, "dataset=flower.*Did you mean flowers"),
+        ({"parts": 0}, "parts=0.*equal to 1"),
+        ({"parts": "many"}, "parts=many.*integer"),
+        ({"parts": True}, "parts=true.*integer"),
+        ({"parts": 2.5}, "parts=2.5.*integer"),
+        ({"head_lr": "nan"}, "head_lr=nan"),
+        ({"gumbel": "maybe"}, "gumbel=maybe"),
+        ({"image_size": 230}, "image_size=230.*Did you mean 224"),
+        ({"backbone": "facebook/dinov2-smal"}, "Did you mean facebook/dinov2-small"),
+        ({"freeze_backbone": False}, "needs recipe=paper"),
+        ({"accumulation": 5}, "multiple of processes"),
+    ],
+)
+def test_a_bad_setting_is_named_before_any_download(settings, message, tmp_path):
+    with pytest.raises(PdiscoError, match=message):
+        pdisco.train(**{"dataset": "nabirds", "data_dir": tmp_path / "data"} | settings)
+    assert not list(tmp_path.iterdir())
+
+
+def test_strings_from_papermill_mean_what_they_say():
+    config = Config(gumbel="false", head_lr="1e-3", parts="8", mixed_precision=False)
+    assert (config.gumbel, config.head_lr, config.parts) == (False, 1e-3, 8)
+    assert config.mixed_precision == "no"
+
+
+@pytest.mark.parametrize(
+    ("dataset", "size", "batch"),
+    [("flowers", 224, 128), ("cub", 518, 32), ("nabirds", 518, 32), ("partimagenet_ood", 224, 128)],
+)
+def test_the_paper_recipe_is_the_published_one(dataset, size, batch):
+    c = Config(recipe="paper", dataset=dataset)
+    assert (c.image_size, c.batch_size, c.epochs, c.halve_every, c.clip_norm) == (size, batch, 28, 4, 2)
+    assert (c.backbone_lr, c.prototype_lr, c.head_lr, c.part_dropout) == (1e-6, 1e-3, 1e-2, 0.3)
+    assert (c.modulation, c.start, c.freeze_backbone) == ("joint", "random", False)
+    assert c.loss_weights == dict.fromkeys(c.loss_weights, 1) | {"background_presence": 2}
+    assert len(c.loss_weights) == 7
+    assert c.replace(prior="concentration").loss_weights["concentration"] == 1000
+
+
+def test_prior_picks_at_most_one_loss():
+    both = {"total_variation", "concentration"}
+    used = [both & set(Config(prior=p).loss_weights) for p in ("tv", "concentration", "none")]
+    assert used == [{"total_variation"}, {"concentration"}, set()]
+
+
+def test_a_misspelt_flag_gets_one_line(said):
+    assert main(["train", "--prats", "3"]) == 2
+    assert said() == "pdisco: train does not take --prats. Did you mean --parts?\n"
+
+
+def test_help_does_not_import_torch():
+    done = call(sys.executable, "-X", "importtime", "-m", "pdisco", "train", "--help")
+    assert done.returncode == 0
+    assert "--image-size" in done.stdout
+    assert " pydantic\n" in done.stderr
+    assert " torch\n" not in done.stderr

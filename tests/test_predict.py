@@ -1,0 +1,102 @@
+import csv
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import pdisco
+from helpers import REFERENCE, picture
+from pdisco import PdiscoError, palette, report
+from pdisco.cli import main
+
+
+def rows(out="out"):
+    with open(Path(out, "predictions.csv"), encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.mark.parametrize("size", [(300, 100), (37, 211), (1, 1), (2000, 3)])
+def test_results_have_the_photos_own_size(run, size):
+    picture(size=size).save("a.png")
+    pdisco.predict(run.folder, "a.png", "out")
+    (row,), mask = rows(), Image.open("out/masks/a.png.png")
+    assert mask.size == Image.open("out/overlays/a.png.jpg").size == size
+    assert (row["path"], row["label"] in run.model.classes) == ("a.png", True)
+    areas = [float(row[f"part{k}_area"]) for k in range(1, 5)]
+    assert areas == pytest.approx([np.mean(np.asarray(mask) == k) for k in range(1, 5)], abs=1e-5)
+
+
+def test_labels_and_centroids_with_a_known_answer():
+    maps = np.zeros((3, 2, 4))
+    maps[0, :, 3], maps[2, :, :3] = 1, 1  # The first part fills the right edge; the second is absent.
+    labels = palette.label_image(maps, (40, 20))
+    assert report.measure(labels, 2) == [0.25, 34.5, 9.5, 0, "", ""]
+
+
+def test_a_turned_photo_gives_the_upright_result(run):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    picture().save("a.png")
+    picture().rotate(90, expand=True).save("b.png", exif=exif)
+    pdisco.predict(run.folder, ["a.png", "b.png"], "out")
+    assert Path("out/masks/a.png.png").read_bytes() == Path("out/masks/b.png.png").read_bytes()
+
+
+def test_equal_names_do_not_collide_and_a_photo_counts_once(run, photos):
+    summary = pdisco.predict(run.folder, [photos / "red", photos / "blue", photos / "red/0.png"], "out")
+    assert summary.done == len(rows()) == len(list(Path("out/masks").rglob("*.png"))) == 20
+
+
+def test_a_corrupt_photo_is_named_and_the_rest_are_finished(run, photos, said):
+    Path(shutil.copytree(photos / "red", "in"), "0.jpg").write_text("not a photo")
+    assert main(["predict", str(run.folder), "in", "--out", "out"]) == 1
+    message = said()
+    assert "0.jpg cannot be read" in message
+    assert "10 photos done, 1 skipped" in message
+    assert len(rows()) == 10
+
+
+@pytest.mark.parametrize("out", ["in", "in/results"])
+def test_results_inside_the_input_are_not_read_back(run, photos, out):
+    before = {p: p.read_bytes() for p in Path(shutil.copytree(photos / "red", "in")).iterdir()}
+    assert [pdisco.predict(run.folder, "in", out).done for _ in range(2)] == [10, 10]
+    assert all(path.read_bytes() == content for path, content in before.items())
+
+
+@pytest.mark.parametrize("mine", ["masks/0.png.png", "index.html", "predictions.csv"])
+def test_the_users_own_files_are_not_overwritten(run, photos, mine):
+    Path("out/masks").mkdir(parents=True)
+    Path("out", mine).write_text("mine")
+    with pytest.raises(PdiscoError, match="could be overwritten"):
+        pdisco.predict(run.folder, photos / "red", "out")
+    assert Path("out", mine).read_text() == "mine"
+
+
+def test_names_stay_text(run):
+    model, name = pdisco.load(run.folder), '=1+1, <b>"é花" #?.png'
+    model.classes = ["@<script>x</script>"] * 3
+    picture().save(name)
+    pdisco.predict(model, name, "out")
+    assert (rows()[0]["path"], rows()[0]["label"]) == (f"'{name}", "'@<script>x</script>")
+    page = Path("out/index.html").read_text()
+    assert "<script>" not in page
+    assert "=1+1, &lt;b&gt;&quot;é花&quot;" in page
+
+
+def test_the_authors_weights_predict(photos):
+    pdisco.predict(REFERENCE / "authors-format" / "model.safetensors", photos / "red/0.png", "out")
+    assert rows()[0]["label"].startswith("class ")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [(["nowhere"], "no photo or folder nowhere"), (["."], "Found no photos"), (["--image-size=50"], "Did you mean 56")],
+)
+def test_bad_input_gets_one_line(run, photos, arguments, cause, said):
+    inputs = [str(photos)] * arguments[0].startswith("-")
+    assert main(["predict", str(run.folder), *inputs, *arguments, "--out", "out"]) == 2
+    (line,) = said().splitlines()
+    assert cause in line
+    assert not Path("out").exists()

@@ -1,0 +1,189 @@
+import errno
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+import pdisco
+from helpers import TINY, picture, same_weights
+from pdisco import Config, PdiscoError, backbones, loop, training
+from pdisco.cli import main
+from pdisco.objective import Objective
+
+
+@pytest.fixture
+def computed(monkeypatch):
+    """How many images each pass through a ViT held."""
+    counts, forward = [], backbones.Transformer.forward
+    monkeypatch.setattr(
+        backbones.Transformer, "forward", lambda self, x: counts.append(len(x)) or forward(self, x)
+    )
+    return counts
+
+
+def train(photos, **settings):
+    return pdisco.train(figures=False, **{"dataset": photos} | TINY | settings)
+
+
+def test_a_run_folder_holds_what_the_manual_says(run):
+    names = {path.name for path in run.folder.iterdir() if not path.name.startswith(".")}
+    assert names == {"config.json", "history.csv", "model.safetensors", "metrics.json"} | {
+        "provenance.json", "losses.png", "parts.png",
+    }  # fmt: skip
+    stored = json.loads((run.folder / "config.json").read_text())
+    assert stored["format_version"] == 1
+    assert set(Config.model_fields) <= set(stored)
+    assert list(run.history) == ["total", *run.config.loss_weights]
+    assert (run.metrics["n_train"], run.metrics["n_test"]) == (24, 6)
+    assert {"versions", "commit", "device", "wall_seconds"} == set(run.provenance)
+
+
+def test_training_learns_the_classes(photos):
+    run = train(photos, epochs=20, halve_every=10)
+    assert run.metrics["top1"] == 100
+    assert run.history.classification.iloc[-1] < run.history.classification.iloc[0] / 2
+
+
+def test_a_seed_fixes_the_result(photos, run):
+    again, other = train(photos), train(photos, seed=1)
+    assert same_weights(run.folder, again.folder)
+    assert again.metrics == run.metrics
+    assert not same_weights(run.folder, other.folder)
+
+
+def test_a_finished_run_is_shown_and_not_trained_again(run, monkeypatch, said):
+    monkeypatch.setattr(loop, "fit", None)
+    assert pdisco.train(run.config).metrics == run.metrics
+    assert "top1" in said()
+
+
+def test_other_settings_or_data_never_reuse_a_folder(photos):
+    mine = Path(shutil.copytree(photos, "mine"))
+    first, fixed = train(mine), train(mine, out="fixed")
+    with pytest.raises(PdiscoError, match="parts=4, not 3"):
+        train(mine, out="fixed", parts=3)
+    picture(seed=999).save(mine / "red" / "0.png")
+    with pytest.raises(PdiscoError, match="other photos"):
+        train(mine, out="fixed")
+    assert train(mine).folder != first.folder
+    assert same_weights(first.folder, fixed.folder)
+
+
+def test_only_changed_photos_go_through_the_backbone(photos, empty_cache, computed):
+    mine = Path(shutil.copytree(photos, "mine"))
+    train(mine)
+    assert sum(computed) == 2 * 24 + 6
+    computed.clear()
+    train(mine, parts=2, prior="concentration", start="random")
+    assert not computed
+    picture(seed=999).save(mine / "red" / "new.png")
+    train(mine)
+    assert 1 <= sum(computed) <= 2  # The new photo, or it and the test photo that it displaced.
+    computed.clear()
+    train(mine, image_size=70)
+    assert sum(computed) == 2 * 25 + 6
+
+
+def test_a_truncated_cache_file_is_replaced(photos, empty_cache, computed):
+    first = train(photos, out="first")
+    victim = next(empty_cache.glob("features/*/*"))
+    victim.write_bytes(victim.read_bytes()[:100])
+    computed.clear()
+    assert train(photos, out="second").metrics["n_test"] == first.metrics["n_test"]
+    assert sum(computed) == 1
+    assert victim.stat().st_size == 4 * 4 * 64 * 2
+
+
+def test_too_little_disk_is_refused_before_the_cache_fills(photos, empty_cache, monkeypatch):
+    real = shutil.disk_usage(".")
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: real._replace(free=1000))
+    with pytest.raises(PdiscoError, match=r"54 views take.*PDISCO_CACHE"):
+        train(photos)
+    assert not (empty_cache / "features").exists()
+
+
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [
+        (OSError(errno.ENOSPC, "No space left on device"), "disk is full"),
+        (torch.OutOfMemoryError("CUDA out of memory."), "accumulation"),
+    ],
+)
+def test_a_full_disk_or_gpu_says_what_to_do(photos, error, message, monkeypatch):
+    def fail(*_):
+        raise error
+
+    monkeypatch.setattr(Objective, "forward", fail)
+    with pytest.raises(PdiscoError, match=message):
+        train(photos)
+
+
+def test_a_loss_that_turns_nan_says_what_to_do(photos):
+    with pytest.raises(PdiscoError, match=r"NaN.*Lower the learning rates"):
+        train(photos, prototype_lr=1e30, out="run")
+    assert not Path("run/metrics.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("backbone", "frozen", "trained"),
+    [
+        ("random/tiny", False, {"cls_token", "pos_embed"}),
+        ("random/tiny", True, set()),
+        ("random/vit_base_patch14_reg4_dinov2.lvd142m", False, {"cls_token", "reg_token", "pos_embed"}),
+    ],
+)
+def test_the_paper_recipe_trains_only_tokens_and_positions(photos, backbone, frozen, trained):
+    run = train(photos, recipe="paper", backbone=backbone, freeze_backbone=frozen, epochs=1, batch_size=16)
+    before, after = training.build_model(run.config, []).backbone.net, run.model.backbone.net
+    assert {k for k, v in before.state_dict().items() if not v.equal(after.state_dict()[k])} == trained
+
+
+@pytest.mark.parametrize("recipe", ["fast", "paper"])
+def test_a_cnn_trains_and_loads_in_both_recipes(photos, recipe):
+    run = train(photos, recipe=recipe, backbone="random/resnet18", image_size=64, epochs=1)
+    assert run.model(torch.zeros(1, 3, 64, 96)).maps.shape == (1, 5, 4, 6)
+    assert pdisco.evaluate(run.folder, str(photos))["parts"] == run.metrics["parts"]
+
+
+def test_accumulation_adds_up_to_the_whole_batch(photos):
+    # Without noise, and without the one loss that looks across a batch.
+    plain = {"gumbel": False, "part_dropout": 0, "foreground_presence_weight": 0, "epochs": 1}
+    whole, pieces = (train(photos, accumulation=n, **plain) for n in (1, 4))
+    assert torch.allclose(whole.model.head.classifier, pieces.model.head.classifier, atol=1e-4)
+
+
+def test_rates_scale_with_the_batch_and_halve(run):
+    config = run.config.replace(batch_size=64, head_lr=0.01, halve_every=1)
+    model, accelerator = training.build_model(config, run.model.classes), training.hardware.accelerator(config)
+    _, batches = training.prepare(model, config, pdisco.data.load(config.dataset), accelerator)
+    states = loop.fit(model, batches, 24, config, accelerator)
+    rates = [state["optimiser"]["param_groups"][-1]["lr"] for state in states]
+    assert rates == pytest.approx([0.02, 0.01, 0.005])
+
+
+def test_critters_are_scored_part_by_part_and_evaluate_agrees(capfd):
+    run = train("critters", epochs=1)
+    assert {"nmi", "ari", "foreground_iou", "iou_wings", "iou_tail"} <= set(run.metrics)
+    assert main(["evaluate", str(run.folder), "--dataset", "critters"]) == 0
+    assert json.loads(capfd.readouterr().out) == run.metrics
+    assert pdisco.evaluate(run.folder, "critters", normalise=False) != run.metrics
+
+
+def test_a_model_of_other_classes_gets_no_top1(run):
+    metrics = pdisco.evaluate(run.folder, "critters")
+    assert "nmi" in metrics
+    assert "top1" not in metrics
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.parametrize(
+    ("recipe", "precision"), [("fast", "auto"), ("paper", "auto"), ("paper", "fp16"), ("paper", "no")]
+)
+def test_on_a_gpu(photos, recipe, precision):
+    settings = {"recipe": recipe, "mixed_precision": precision, "accumulation": 2, "epochs": 20}
+    run = pdisco.train(**TINY | settings | {"dataset": photos, "device": "cuda"})
+    assert run.history.total.iloc[-1] < run.history.total.iloc[0]
+    assert run.provenance["device"] == torch.cuda.get_device_name()
+    assert pdisco.predict(run.folder, photos, "out", device="cuda").done == 30
