@@ -127,7 +127,7 @@ def check_size(image_size: int, stride: int) -> None:
 
 
 def create(name: str) -> Backbone:
-    """Build a frozen backbone: `facebook/dinov2-small`, a timm name, or `random/` and such a name."""
+    """A frozen backbone: `facebook/dinov2-small`, a timm name, or `random/` and such a name."""
     arch = architecture(name)
     with torch.random.fork_rng(devices=[]):
         # Random weights must be the same in every run, or no saved head would fit them.

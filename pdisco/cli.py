@@ -34,7 +34,9 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument("model", help=MODEL)
     _add_settings(evaluate, EVALUATE)
     unnormalised = "leave the inputs between 0 and 1, as the authors' script does"
-    evaluate.add_argument("--unnormalised", dest="normalise", action="store_false", help=unnormalised)
+    evaluate.add_argument(
+        "--unnormalised", dest="normalise", action="store_false", help=unnormalised
+    )
 
     predict = command("predict", "Find the parts in photos.")
     predict.add_argument("model", help=MODEL)

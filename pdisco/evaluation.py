@@ -52,9 +52,13 @@ def scored_photos(dataset: Dataset, split: str) -> list[Sample]:
 
 @torch.no_grad()
 def score(
-    model: PDiscoFormer, dataset: Dataset, split: str, features: Features, share: slice = slice(None)
+    model: PDiscoFormer,
+    dataset: Dataset,
+    split: str,
+    features: Features,
+    share: slice = slice(None),
 ) -> dict[str, Any]:
-    """Each process tallies its own `share` of the photos; then all hold the metrics of the whole."""
+    """Each process tallies its `share` of the photos; then all hold the metrics of the whole."""
     train, test = dataset.splits(split)
     head = model.head.to(features.device).eval()
     tally = _Tally(dataset, head.parts, features.size, _class_indices(model, dataset))
@@ -145,7 +149,9 @@ class _Tally:
         x, y = ((offsets >= 0) & (offsets <= boxes[:, 2:, None])).transpose(1, 0, 2)
         return y[:, :, None] & x[:, None]
 
-    def add_landmarks(self, split: str, samples: Sequence[Sample], maps: Tensor) -> list[np.ndarray]:
+    def add_landmarks(
+        self, split: str, samples: Sequence[Sample], maps: Tensor
+    ) -> list[np.ndarray]:
         points, visible, boxes = cropped_keypoints(samples, self.size)
         found = metrics.landmarks(maps, points, boxes, self.size)
         self.landmarks[split].append([*found, visible.numpy()])

@@ -47,7 +47,10 @@ class Explorer(anywidget.AnyWidget):
     def add_model(self, source: Source, name: str) -> None:
         model = weights.load(source)
         colours = palette.colours(model.head.parts).tolist()
-        models = [*self.data["models"], {"name": name, "classes": model.classes, "colours": colours}]
+        models = [
+            *self.data["models"],
+            {"name": name, "classes": model.classes, "colours": colours},
+        ]
         photos = [
             photo | {"results": [*photo["results"], self._result(model, i)]}
             for i, photo in enumerate(self.data["photos"])

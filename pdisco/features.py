@@ -43,7 +43,7 @@ def _is_whole(path: Path, size: int) -> bool:
 
 
 class Features:
-    """One view of any photo, at one size, through one backbone: computed whenever it is asked for."""
+    """One view of any photo, at one size, through one backbone: computed whenever asked for."""
 
     def __init__(
         self,

@@ -41,7 +41,9 @@ def write(path: Path, content: str | bytes) -> None:
 def mark_as_output(folder: Path) -> None:
     """Keep the pictures that pdisco writes in a new folder from being read back as photos."""
     folder.mkdir(parents=True, exist_ok=True)
-    if not any(path.is_dir() or path.suffix not in ("", ".ipynb", ".log") for path in folder.iterdir()):
+    if not any(
+        path.is_dir() or path.suffix not in ("", ".ipynb", ".log") for path in folder.iterdir()
+    ):
         (folder / OUTPUT_MARKER).touch()
 
 

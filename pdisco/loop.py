@@ -25,7 +25,7 @@ from pdisco.weights import trained_state
 
 
 def plan_epoch(config: Config, photos: int, epoch: int, process: int) -> list[Plan]:
-    """One process's pieces of each batch. Photos that do not fill a last batch sit this epoch out."""
+    """One process's pieces of each batch. Photos left over from whole batches sit this out."""
     pieces = config.processes * config.accumulation
     size = min(config.batch_size, photos) // pieces
     if not size:
@@ -81,7 +81,9 @@ def fit(
         plans = plan_epoch(config, photos, epoch, accelerator.process_index)
         torch.manual_seed(plans[0][1])
         sums = torch.zeros_like(weight)
-        for i, batch in enumerate(track(batches(plans), len(plans), f"Epoch {epoch + 1}, batch"), 1):
+        for i, batch in enumerate(
+            track(batches(plans), len(plans), f"Epoch {epoch + 1}, batch"), 1
+        ):
             completes_step = i % config.accumulation == 0
             with nullcontext() if completes_step else accelerator.no_sync(objective):
                 terms = torch.stack([*objective(send_to_device(batch, weight.device)).values()])
@@ -106,5 +108,7 @@ def fit(
             "scaler": accelerator.scaler and accelerator.scaler.state_dict(),
             "history": history,
         }
-        say(f"Epoch {epoch + 1}/{config.epochs}: loss {total:.3f}, {time.monotonic() - began:.1f} s")
+        say(
+            f"Epoch {epoch + 1}/{config.epochs}: loss {total:.3f}, {time.monotonic() - began:.1f} s"
+        )
     model.eval()

@@ -4,8 +4,8 @@ import ast
 from collections.abc import Collection
 from typing import Any
 
-from pdisco.errors import PdiscoError
 from pdisco.config import nearest
+from pdisco.errors import PdiscoError
 
 
 def parameters(namespace: dict[str, Any], known: Collection[str]) -> dict[str, Any]:

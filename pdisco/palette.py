@@ -4,15 +4,15 @@ import numpy as np
 from PIL import Image, ImageColor
 
 # Okabe and Ito's colours, then Paul Tol's: both were chosen for colour-blind readers.
-COLOURS = (
-    "#E69F00 #56B4E9 #009E73 #CC79A7 #F0E442 #0072B2 #D55E00 #332288 "
-    "#FFAABB #99DDFF #882255 #BBCC33 #44BB99 #AA4499 #EEDD88 #117733"
-).split()  # noqa: SIM905
+COLOURS = [
+    *("#E69F00", "#56B4E9", "#009E73", "#CC79A7", "#F0E442", "#0072B2", "#D55E00", "#332288"),
+    *("#FFAABB", "#99DDFF", "#882255", "#BBCC33", "#44BB99", "#AA4499", "#EEDD88", "#117733"),
+]
 BACKGROUND = (24, 24, 24)
 
 
 def colours(parts: int) -> np.ndarray:
-    """RGB (K+1, 3), background last. Past sixteen parts, the colours come again in darker shades."""
+    """RGB (K+1, 3), background last. Past sixteen parts, the colours return in darker shades."""
     k = np.arange(parts)
     rgb = np.array([ImageColor.getrgb(colour) for colour in COLOURS])[k % len(COLOURS)]
     shade = 1 / (1 + 0.4 * (k // len(COLOURS)))

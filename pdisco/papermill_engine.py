@@ -21,12 +21,11 @@ from pdisco import files
 from pdisco.progress import say
 
 # How many values each of papermill's options takes. A test holds this equal to papermill's own.
-VALUES = dict.fromkeys(("-p", "--parameters", "-r", "--parameters_raw"), 2) | dict.fromkeys(
-    "-f --parameters_file -y --parameters_yaml -b --parameters_base64 --engine -k --kernel -l "
-    "--language --cwd --autosave-cell-every --stdout-file --stderr-file --log-level "
-    "--start-timeout --start_timeout --execution-timeout".split(),  # noqa: SIM905
-    1,
-)
+ONE_VALUE = """-f --parameters_file -y --parameters_yaml -b --parameters_base64 --engine -k --kernel
+-l --language --cwd --autosave-cell-every --stdout-file --stderr-file --log-level --start-timeout
+--start_timeout --execution-timeout"""
+TWO_VALUES = "-p --parameters -r --parameters_raw"
+VALUES = dict.fromkeys(ONE_VALUE.split(), 1) | dict.fromkeys(TWO_VALUES.split(), 2)
 
 
 class Engine(NBClientEngine):

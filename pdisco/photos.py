@@ -78,7 +78,9 @@ def find_photos(folder: Path, above: tuple[Path, ...] = ()) -> list[Path]:
 
 def collect(sources: str | Path | Iterable[str | Path]) -> list[Path]:
     """The photos among some files and folders, each once. A shell's `*` may bring other files."""
-    paths = [Path(s).expanduser() for s in ([sources] if isinstance(sources, str | Path) else sources)]
+    paths = [
+        Path(s).expanduser() for s in ([sources] if isinstance(sources, str | Path) else sources)
+    ]
     found = []
     for path in paths:
         if not path.exists():

@@ -1,4 +1,4 @@
-"""Parts in any photo: an overlay and a mask at the photo's own size, a table and a contact sheet."""
+"""Parts in any photo: an overlay and a mask at its own size, a table and a contact sheet."""
 
 import os
 from collections.abc import Iterable
@@ -59,10 +59,16 @@ def predict(
                     skipped.append(path)
                     continue
                 pixels = views.whole_photo(photo, size, model.backbone.stride).to(where)
-                maps, _, logits = (x[0].cpu() for x in model(model.backbone.normalise(pixels)[None]))
+                maps, _, logits = (
+                    x[0].cpu() for x in model(model.backbone.normalise(pixels)[None])
+                )
                 labels = palette.label_image(maps.numpy(), photo.size)
                 pictures = _save(out, os.path.relpath(path, root), photo, labels)
-                best = (model.classes[logits.argmax()], logits.softmax(0).max()) if len(logits) else None
+                best = (
+                    (model.classes[logits.argmax()], logits.softmax(0).max())
+                    if len(logits)
+                    else None
+                )
                 add(path, best and (best[0], float(best[1])), labels, pictures)
     done = len(paths) - len(skipped)
     say(f"{done} photos done, {len(skipped)} skipped. Open {out / report.SHEET}")
@@ -74,7 +80,9 @@ def _claim(out: Path, photos: list[Path]) -> None:
     folders = [out / name for name in FOLDERS]
     ours = any((folder / files.OUTPUT_MARKER).exists() for folder in folders)
     taken = [f for f in folders if any(f.glob("*")) and not (f / files.OUTPUT_MARKER).exists()]
-    taken += [out / name for name in (report.TABLE, report.SHEET) if (out / name).exists() and not ours]
+    taken += [
+        out / name for name in (report.TABLE, report.SHEET) if (out / name).exists() and not ours
+    ]
     real = {folder.resolve() for folder in folders}
     taken += [photo for photo in photos if real.intersection(photo.resolve().parents)]
     if taken:
@@ -88,7 +96,9 @@ def _save(out: Path, name: str, photo: Image.Image, labels: Image.Image) -> list
     overlay = palette.overlay(photo, labels)
     kinds = ("jpg" if max(photo.size) <= LARGEST_JPEG_SIDE else "png", "png", "jpg")
     paths = [Path(folder, f"{name}.{kind}") for folder, kind in zip(FOLDERS, kinds, strict=True)]
-    for path, picture in zip(paths, (overlay, labels, report.thumbnail(photo, overlay)), strict=True):
+    for path, picture in zip(
+        paths, (overlay, labels, report.thumbnail(photo, overlay)), strict=True
+    ):
         with files.atomic(out / path) as partial:
             picture.save(partial, "PNG" if path.suffix == ".png" else "JPEG", quality=90)
     return [path.as_posix() for path in paths]

@@ -130,13 +130,23 @@ class Run:
     def read_checkpoint(self) -> dict[str, Any] | None:
         path = self.folder / CHECKPOINT
         try:
-            return torch.load(path, map_location="cpu", weights_only=True) if path.exists() else None
+            return (
+                torch.load(path, map_location="cpu", weights_only=True) if path.exists() else None
+            )
         except Exception as error:
             raise PdiscoError(f"{path} is damaged. Remove it to train from the start.") from error
 
     def finish(self, metrics: dict[str, Any], device: torch.device, seconds: float) -> None:
         """metrics.json comes last: it is what marks a run as finished."""
-        packages = ("pdisco", "torch", "torchvision", "timm", "accelerate", "scikit-learn", "pillow")
+        packages = (
+            "pdisco",
+            "torch",
+            "torchvision",
+            "timm",
+            "accelerate",
+            "scikit-learn",
+            "pillow",
+        )
         provenance = {
             "versions": {"python": platform.python_version()} | {p: version(p) for p in packages},
             "commit": commit(),
@@ -151,7 +161,9 @@ class Run:
 def describe(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
-    return f"{device.type} ({platform.machine()}, {torch.get_num_threads()} of {os.cpu_count()} cores)"
+    return (
+        f"{device.type} ({platform.machine()}, {torch.get_num_threads()} of {os.cpu_count()} cores)"
+    )
 
 
 def commit() -> str | None:

@@ -1,4 +1,4 @@
-"""The shape of discovered parts, measured on the grid of patches: what the two priors disagree on."""
+"""The shape of discovered parts on the grid of patches: what the two priors disagree on."""
 
 import numpy as np
 from scipy import ndimage
@@ -33,7 +33,8 @@ def pieces_and_elongation(masks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.bincount(piece, values, count) / size
 
     dx, dy = x - mean(x)[piece], y - mean(y)[piece]
-    xx, yy, xy = mean(dx * dx) + 1 / 12, mean(dy * dy) + 1 / 12, mean(dx * dy)  # 1/12: a patch's own
+    # A patch is a square, not a point: its own variance is 1/12.
+    xx, yy, xy = mean(dx * dx) + 1 / 12, mean(dy * dy) + 1 / 12, mean(dx * dy)
     gap = np.hypot(xx - yy, 2 * xy)
     ratio = np.sqrt((xx + yy + gap) / (xx + yy - gap))
     pieces = np.bincount(mean(photo).round().astype(int), minlength=len(masks))

@@ -37,7 +37,9 @@ def read_settings(folder: Path) -> dict[str, Any]:
     try:
         settings = dict(json.loads((folder / "config.json").read_bytes()))
     except (OSError, ValueError, TypeError):
-        raise PdiscoError(f"{folder} is not a run folder: it has no readable config.json.") from None
+        raise PdiscoError(
+            f"{folder} is not a run folder: it has no readable config.json."
+        ) from None
     check_version(settings.get("format_version", 0), folder)
     return settings
 
@@ -152,6 +154,8 @@ def _authors(tensors: dict[str, Tensor]) -> PDiscoFormer:
     prototypes, classifier = tensors["fc_landmarks.weight"], tensors["fc_class_landmarks.weight"]
     head = Head(width, len(prototypes) - 1, len(classifier), "joint")
     modulation = {name: tensors[name].T for name in ("modulation.weight", "modulation.bias")}
-    head.load_state_dict(modulation | {"prototypes": prototypes.flatten(1), "classifier": classifier})
+    head.load_state_dict(
+        modulation | {"prototypes": prototypes.flatten(1), "classifier": classifier}
+    )
     backbone = backbones.Transformer("the authors' ViT", net)
     return PDiscoFormer(backbone, head, numbered(len(classifier)), side * patch, "paper")

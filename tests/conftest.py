@@ -2,7 +2,6 @@ import os
 from pathlib import Path
 
 import pytest
-
 from helpers import HUB, TINY, write_photos
 
 if not HUB:

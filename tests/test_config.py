@@ -1,9 +1,9 @@
 import sys
 
 import pytest
+from helpers import call
 
 import pdisco
-from helpers import call
 from pdisco import Config, PdiscoError
 from pdisco.cli import main
 
@@ -45,7 +45,13 @@ def test_strings_from_papermill_mean_what_they_say():
 )
 def test_the_paper_recipe_is_the_published_one(dataset, size, batch):
     c = Config(recipe="paper", dataset=dataset)
-    assert (c.image_size, c.batch_size, c.epochs, c.halve_every, c.clip_norm) == (size, batch, 28, 4, 2)
+    assert (c.image_size, c.batch_size, c.epochs, c.halve_every, c.clip_norm) == (
+        size,
+        batch,
+        28,
+        4,
+        2,
+    )
     assert (c.backbone_lr, c.prototype_lr, c.head_lr, c.part_dropout) == (1e-6, 1e-3, 1e-2, 0.3)
     assert (c.modulation, c.start, c.freeze_backbone) == ("joint", "random", False)
     assert c.loss_weights == dict.fromkeys(c.loss_weights, 1) | {"background_presence": 2}

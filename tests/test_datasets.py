@@ -5,10 +5,10 @@ import uuid
 
 import numpy as np
 import pytest
+from helpers import TINY, picture
 from PIL import Image
 
 import pdisco
-from helpers import TINY, picture
 from pdisco import PdiscoError, data
 from pdisco.data import critters, flowers, partimagenet
 from pdisco.evaluation import cropped_keypoints
@@ -22,12 +22,20 @@ def save(image, path):
 @pytest.fixture
 def nabirds(tmp_path):
     root, rng = tmp_path / "nabirds", np.random.default_rng(0)
-    names = ["images", "image_class_labels", "train_test_split", "bounding_boxes", "parts/part_locs"]
+    names = [
+        "images",
+        "image_class_labels",
+        "train_test_split",
+        "bounding_boxes",
+        "parts/part_locs",
+    ]
     tables = {name: [] for name in names}
     for i in range(20):
         photo, label = uuid.UUID(int=i), (295, 1010)[i % 2]
         save(picture(seed=i, size=(224, 112)), root / "images" / f"{label:04}" / f"{i}.jpg")
-        for name, row in zip(names, [f"{label:04}/{i}.jpg", label, int(i < 14), "20 10 100 80"], strict=False):
+        for name, row in zip(
+            names, [f"{label:04}/{i}.jpg", label, int(i < 14), "20 10 100 80"], strict=False
+        ):
             tables[name].append(f"{photo} {row}")
         points = [(0, 10, 50, 1), (1, 112, 56, 1), (2, 0, 0, 0)]
         points += [(k, *rng.integers(60, 110, 2), 1) for k in range(3, 11)]
@@ -69,7 +77,9 @@ def coco(names, path):
     ]
     plain = {"area": 9, "iscrowd": 0, "bbox": [0, 0, 1, 1]}
     content = {
-        "images": [{"id": i, "file_name": n, "width": 80, "height": 64} for i, n in enumerate(names)],
+        "images": [
+            {"id": i, "file_name": n, "width": 80, "height": 64} for i, n in enumerate(names)
+        ],
         "annotations": [plain | k | {"image_id": i} for i in range(len(names) - 1) for k in kinds],
         "categories": [{"id": 7, "name": "Fish Fin"}, {"id": 0, "name": "Fish Head"}],
     }
@@ -91,7 +101,9 @@ def test_partimagenet(layout, tmp_path):
         coco(names, root / "train.json")
         for i, name in enumerate(names):
             save(picture(seed=i), root / "train" / name[:3] / name)
-        rows = [f"{i}\t{int(i >= 8)}\t{i % 2}\t{name[:3]}\t{name}\n" for i, name in enumerate(names)]
+        rows = [
+            f"{i}\t{int(i >= 8)}\t{i % 2}\t{name[:3]}\t{name}\n" for i, name in enumerate(names)
+        ]
         (tmp_path / "PartImageNet_OOD" / partimagenet.SPLIT_FILE).write_text("".join(rows))
     name = f"partimagenet_{layout[:3]}"
     dataset = data.load(name, tmp_path)
@@ -118,7 +130,9 @@ def test_a_flower_mask_is_what_is_not_blue_after_a_median(tmp_path):
 def test_critters_follow_their_seed_and_have_the_shapes_in_dispute():
     from pdisco import shapes
 
-    first, second = (critters.draw(next(iter(critters.SPECIES)), np.random.default_rng(1)) for _ in "ab")
+    first, second = (
+        critters.draw(next(iter(critters.SPECIES)), np.random.default_rng(1)) for _ in "ab"
+    )
     assert first == second
     labels = np.stack([sample.mask.open() for sample in data.load("critters").train[:16]])
     head, body, wings, tail = (shapes.pieces_and_elongation(labels == k) for k in (1, 2, 3, 4))

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import picture
 from scipy.io import savemat
 
-from helpers import picture
 from pdisco import PdiscoError, data
 from pdisco.cli import main
 from pdisco.data.download import REMOTES
@@ -20,7 +20,10 @@ from pdisco.data.download import REMOTES
 @pytest.fixture
 def server(tmp_path, monkeypatch):
     root = tmp_path / "server"
-    for folder, stem, archive in [("jpg", "image", "102flowers"), ("segmim", "segmim", "102segmentations")]:
+    for folder, stem, archive in [
+        ("jpg", "image", "102flowers"),
+        ("segmim", "segmim", "102segmentations"),
+    ]:
         (root / folder).mkdir(parents=True)
         for i in range(1, 7):
             picture(seed=i).save(root / folder / f"{stem}_{i:05}.jpg")

@@ -3,12 +3,18 @@ import math
 
 import pytest
 import torch
-
 from helpers import REFERENCE
+
 from pdisco import losses
 
 CASE = json.loads((REFERENCE / "losses.json").read_text())
-ON_MAPS = ["total_variation", "concentration", "entropy", "background_presence", "foreground_presence"]
+ON_MAPS = [
+    "total_variation",
+    "concentration",
+    "entropy",
+    "background_presence",
+    "foreground_presence",
+]
 
 
 def hard(labels, channels):
@@ -17,7 +23,9 @@ def hard(labels, channels):
 
 @pytest.mark.parametrize("name", [*ON_MAPS, "orthogonality", "equivariance"])
 def test_equals_the_authors_code(name):
-    inputs = {"orthogonality": ["vectors"], "equivariance": ["maps", "other_maps"]}.get(name, ["maps"])
+    inputs = {"orthogonality": ["vectors"], "equivariance": ["maps", "other_maps"]}.get(
+        name, ["maps"]
+    )
     value = getattr(losses, name)(*(torch.tensor(CASE[key]) for key in inputs))
     assert value.shape == ()
     assert float(value) == pytest.approx(CASE["expected"][name], rel=1e-4)

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 import torch
+from helpers import REFERENCE
 from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 
-from helpers import REFERENCE
 from pdisco import metrics, shapes
 
 
@@ -17,7 +17,9 @@ def test_keypoint_metrics_equal_the_authors():
         visible = case[f"{split}_visible"].astype(bool)
         splits.append([*metrics.landmarks(maps, points, boxes, size), visible])
     labels = metrics.labels_at(maps, points, size).numpy()
-    counts = metrics.count_pairs(visible.nonzero()[1], labels[visible], (points.shape[1], maps.shape[1]))
+    counts = metrics.count_pairs(
+        visible.nonzero()[1], labels[visible], (points.shape[1], maps.shape[1])
+    )
     assert metrics.keypoint_error(*splits) == pytest.approx(case["kp_error"], abs=1e-3)
     assert metrics.nmi(counts) == pytest.approx(case["nmi"], abs=1e-4)
     assert metrics.ari(counts) == pytest.approx(case["ari"], abs=1e-4)

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 import torch
-
 from helpers import picture
+
 from pdisco import backbones, losses, model, views
 from pdisco.config import LOSSES
 from pdisco.objective import Batch, Objective
@@ -43,7 +43,9 @@ def test_part_vectors_are_weighted_averages():
 def test_per_part_modulation_forgets_each_parts_scale_and_joint_does_not():
     v = torch.randn(2, 3, 16)
     scaled = v * torch.tensor([1.0, 10.0, 3.0])[:, None]
-    per_part, joint, none = (model.Modulation(2, 16, kind) for kind in ("per_part", "joint", "none"))
+    per_part, joint, none = (
+        model.Modulation(2, 16, kind) for kind in ("per_part", "joint", "none")
+    )
     assert torch.allclose(per_part(v), per_part(scaled), atol=1e-3)
     assert not torch.allclose(joint(v), joint(scaled), atol=0.1)
     assert none(v).equal(v)
@@ -72,7 +74,9 @@ def test_gradients_are_finite_with_an_empty_part_on_any_grid(seed, kind):
     head = model.Head(12, parts, 3, kind)
     head.prototypes.data[-(seed % 2)] = 100  # Either the first part or the background.
     assert head.maps(z)[:, -(seed % 2)].sum() == 0
-    objective = Objective(model.PDiscoFormer(None, head, [], 0, "fast"), dict.fromkeys(LOSSES, 1), False)
+    objective = Objective(
+        model.PDiscoFormer(None, head, [], 0, "fast"), dict.fromkeys(LOSSES, 1), False
+    )
     t = views.random_affine(np.random.default_rng(seed)).repeat(len(z), 1, 1)
     sum(objective(Batch(z, views.warp(z, t), t, torch.zeros(len(z)).long())).values()).backward()
     assert head.prototypes.grad.isfinite().all()
@@ -84,7 +88,11 @@ def test_gradients_are_finite_with_an_empty_part_on_any_grid(seed, kind):
 def test_a_warp_and_its_inverse_agree(seed, shape):
     y, x = torch.meshgrid(*(torch.linspace(0, 1, n) for n in shape), indexing="ij")
     ramps, t = torch.stack([x, y])[None], views.random_affine(np.random.default_rng(seed))[None]
-    middle = (..., slice(shape[0] // 2 - 8, shape[0] // 2 + 8), slice(shape[1] // 2 - 8, shape[1] // 2 + 8))
+    middle = (
+        ...,
+        slice(shape[0] // 2 - 8, shape[0] // 2 + 8),
+        slice(shape[1] // 2 - 8, shape[1] // 2 + 8),
+    )
     warped = views.warp(ramps, t)
     assert (warped - ramps)[middle].abs().max() > 0.05
     assert (views.warp_back(warped, t) - ramps)[middle].abs().max() < 0.02
@@ -109,7 +117,11 @@ def test_cached_views_carry_the_warp_that_made_them(photos):
         return torch.cat([disc, 1 - disc], 1)
 
     back = views.warp_back(discs(warped), warped.affines(samples))
-    assert losses.equivariance(discs(centre), back) < 0.05 < losses.equivariance(discs(centre), discs(warped))
+    assert (
+        losses.equivariance(discs(centre), back)
+        < 0.05
+        < losses.equivariance(discs(centre), discs(warped))
+    )
 
 
 @pytest.mark.parametrize(

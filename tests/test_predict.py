@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import REFERENCE, picture
 from PIL import Image
 
 import pdisco
-from helpers import REFERENCE, picture
 from pdisco import PdiscoError, palette, report
 from pdisco.cli import main
 
@@ -30,7 +30,10 @@ def test_results_have_the_photos_own_size(run, size):
 
 def test_labels_and_centroids_with_a_known_answer():
     maps = np.zeros((3, 2, 4))
-    maps[0, :, 3], maps[2, :, :3] = 1, 1  # The first part fills the right edge; the second is absent.
+    maps[0, :, 3], maps[2, :, :3] = (
+        1,
+        1,
+    )  # The first part fills the right edge; the second is absent.
     labels = palette.label_image(maps, (40, 20))
     assert report.measure(labels, 2) == [0.25, 34.5, 9.5, 0, "", ""]
 
@@ -45,7 +48,9 @@ def test_a_turned_photo_gives_the_upright_result(run):
 
 
 def test_equal_names_do_not_collide_and_a_photo_counts_once(run, photos):
-    summary = pdisco.predict(run.folder, [photos / "red", photos / "blue", photos / "red/0.png"], "out")
+    summary = pdisco.predict(
+        run.folder, [photos / "red", photos / "blue", photos / "red/0.png"], "out"
+    )
     assert summary.done == len(rows()) == len(list(Path("out/masks").rglob("*.png"))) == 20
 
 
@@ -92,7 +97,11 @@ def test_the_authors_weights_predict(photos):
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
-    [(["nowhere"], "no photo or folder nowhere"), (["."], "Found no photos"), (["--image-size=50"], "Did you mean 56")],
+    [
+        (["nowhere"], "no photo or folder nowhere"),
+        (["."], "Found no photos"),
+        (["--image-size=50"], "Did you mean 56"),
+    ],
 )
 def test_bad_input_gets_one_line(run, photos, arguments, cause, said):
     inputs = [str(photos)] * arguments[0].startswith("-")

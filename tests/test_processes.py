@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from helpers import PATIENCE, TINY, call, flags, same_weights, wait_for, write_photos
 
 import pdisco
-from helpers import PATIENCE, TINY, call, flags, same_weights, wait_for, write_photos
 
 TRAIN = [sys.executable, "-m", "pdisco", "train"]
 
@@ -49,7 +49,11 @@ def test_a_killed_extraction_keeps_what_it_finished(empty_cache, tmp_path, said)
     def cached():
         return list(empty_cache.glob("features/*/[!.]*"))
 
-    settings = TINY | {"dataset": write_photos(tmp_path / "p", count=30), "image_size": 336, "epochs": 1}
+    settings = TINY | {
+        "dataset": write_photos(tmp_path / "p", count=30),
+        "image_size": 336,
+        "epochs": 1,
+    }
     process = start(**settings)
     wait_for(lambda: len(cached()) >= 3, process)
     process.kill()

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 import torch
+from helpers import TINY, picture, same_weights
 
 import pdisco
-from helpers import TINY, picture, same_weights
 from pdisco import Config, PdiscoError, backbones, loop, training
 from pdisco.cli import main
 from pdisco.objective import Objective
@@ -131,13 +131,21 @@ def test_a_loss_that_turns_nan_says_what_to_do(photos):
     [
         ("random/tiny", False, {"cls_token", "pos_embed"}),
         ("random/tiny", True, set()),
-        ("random/vit_base_patch14_reg4_dinov2.lvd142m", False, {"cls_token", "reg_token", "pos_embed"}),
+        (
+            "random/vit_base_patch14_reg4_dinov2.lvd142m",
+            False,
+            {"cls_token", "reg_token", "pos_embed"},
+        ),
     ],
 )
 def test_the_paper_recipe_trains_only_tokens_and_positions(photos, backbone, frozen, trained):
-    run = train(photos, recipe="paper", backbone=backbone, freeze_backbone=frozen, epochs=1, batch_size=16)
+    run = train(
+        photos, recipe="paper", backbone=backbone, freeze_backbone=frozen, epochs=1, batch_size=16
+    )
     before, after = training.build_model(run.config, []).backbone.net, run.model.backbone.net
-    assert {k for k, v in before.state_dict().items() if not v.equal(after.state_dict()[k])} == trained
+    assert {
+        k for k, v in before.state_dict().items() if not v.equal(after.state_dict()[k])
+    } == trained
 
 
 @pytest.mark.parametrize("recipe", ["fast", "paper"])
@@ -156,7 +164,10 @@ def test_accumulation_adds_up_to_the_whole_batch(photos):
 
 def test_rates_scale_with_the_batch_and_halve(run):
     config = run.config.replace(batch_size=64, head_lr=0.01, halve_every=1)
-    model, accelerator = training.build_model(config, run.model.classes), training.hardware.accelerator(config)
+    model, accelerator = (
+        training.build_model(config, run.model.classes),
+        training.hardware.accelerator(config),
+    )
     _, batches = training.prepare(model, config, pdisco.data.load(config.dataset), accelerator)
     states = loop.fit(model, batches, 24, config, accelerator)
     rates = [state["optimiser"]["param_groups"][-1]["lr"] for state in states]
@@ -179,7 +190,8 @@ def test_a_model_of_other_classes_gets_no_top1(run):
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 @pytest.mark.parametrize(
-    ("recipe", "precision"), [("fast", "auto"), ("paper", "auto"), ("paper", "fp16"), ("paper", "no")]
+    ("recipe", "precision"),
+    [("fast", "auto"), ("paper", "auto"), ("paper", "fp16"), ("paper", "no")],
 )
 def test_on_a_gpu(photos, recipe, precision):
     settings = {"recipe": recipe, "mixed_precision": precision, "accumulation": 2, "epochs": 20}

@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from helpers import REFERENCE
 from safetensors.torch import load_file, save_file
 
 import pdisco
-from helpers import REFERENCE
 from pdisco import PdiscoError, weights
 
 THEIRS = REFERENCE / "authors-format" / "model.safetensors"
@@ -16,13 +16,17 @@ THEIRS = REFERENCE / "authors-format" / "model.safetensors"
 
 @pytest.mark.parametrize("form", ["safetensors", "pt", "hub"])
 def test_the_authors_weights_give_the_authors_outputs(form, monkeypatch):
-    source = {"safetensors": THEIRS, "pt": "snapshot.pt", "hub": "ananthu-aniraj/pdiscoformer_cub_k_8"}
+    source = {
+        "safetensors": THEIRS,
+        "pt": "snapshot.pt",
+        "hub": "ananthu-aniraj/pdiscoformer_cub_k_8",
+    }
     torch.save({"model_state": load_file(THEIRS), "finished_epoch": 3}, "snapshot.pt")
     hub = {(source["hub"], "model.safetensors"): THEIRS}
     monkeypatch.setattr(weights, "hf_hub_download", lambda *asked: hub[asked])
     expected, model = np.load(THEIRS.with_name("expected.npz")), pdisco.load(source[form])
     assert not model.training
-    for name, value in model(torch.tensor(expected["images"]))._asdict().items():
+    for name, value in model(torch.tensor(expected["images"]).float())._asdict().items():
         assert np.abs(value.detach().numpy() - expected[name]).max() < 1e-4
 
 

@@ -176,7 +176,10 @@ def read() -> Dataset:
     for number, (split, count) in enumerate(PHOTOS.items()):
         samples = []
         for i in track(range(count), count, f"Drawing the {split} critters"):
-            paths, label = [folder / f"{split}-{i}{end}" for end in (".jpg", ".png")], i % len(SPECIES)
+            paths, label = (
+                [folder / f"{split}-{i}{end}" for end in (".jpg", ".png")],
+                i % len(SPECIES),
+            )
             if not all(path.exists() for path in paths):
                 drawn = draw(list(SPECIES)[label], np.random.default_rng([number, i]))
                 for path, picture, kind in zip(paths, drawn, ("JPEG", "PNG"), strict=True):

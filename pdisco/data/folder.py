@@ -61,7 +61,9 @@ def _classes(folder: Path) -> dict[Path, str]:
     """A photo's class is the first folder on its way down from `folder`."""
     photos = {path: path.relative_to(folder).parts[:-1] for path in find_photos(folder)}
     # macOS spells accents as two code points, other systems as one.
-    names = {p: unicodedata.normalize("NFC", way[0]) if way else NO_CLASS for p, way in photos.items()}
+    names = {
+        p: unicodedata.normalize("NFC", way[0]) if way else NO_CLASS for p, way in photos.items()
+    }
     distinct = set(names.values())
     if NO_CLASS in distinct and len(distinct) > 1:
         loose = next(path for path, name in names.items() if name == NO_CLASS)

@@ -38,7 +38,9 @@ def _masks(path: Path) -> tuple[dict[str, Mask], list[str]]:
     regions = defaultdict(list)
     for a in content["annotations"]:
         if a["area"] > 0 and not a.get("iscrowd") and a["segmentation"]:
-            regions[a["image_id"]].append([label_of[a["category_id"]], a["bbox"], a["segmentation"]])
+            regions[a["image_id"]].append(
+                [label_of[a["category_id"]], a["bbox"], a["segmentation"]]
+            )
     masks = {
         i["file_name"]: Mask(json.dumps([i["height"], i["width"], regions[i["id"]]]), rasterise)
         for i in content["images"]
