@@ -28,7 +28,7 @@ INCIDENTAL = {"data_dir", "out", "device", "workers"}
 PAPER = {
     "backbone": "vit_base_patch14_reg4_dinov2.lvd142m",
     "freeze_backbone": False,
-    "start": "random",
+    "prototype_start": "random",
     "modulation": "joint",
     "epochs": 28,
     "batch_size": 128,
@@ -73,7 +73,7 @@ class Config(BaseModel):
     freeze_backbone: bool = _setting(True, "false trains a ViT's tokens and positions, or a CNN")
     image_size: int = _setting(224, "side of the input in pixels", ge=1, le=2048)
     views: int = _setting(2, "cached views of a training photo, centre crop included", ge=2)
-    start: Literal["kmeans", "random"] = _setting("kmeans", "where the prototypes begin")
+    prototype_start: Literal["kmeans", "random"] = _setting("kmeans", "where the prototypes begin")
     modulation: Literal["per_part", "joint", "none"] = _setting(
         "per_part", "as in the equations, as in the authors' code, or left out"
     )

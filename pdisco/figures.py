@@ -17,6 +17,7 @@ from matplotlib.patches import Patch
 from PIL import Image
 
 from pdisco import files, palette, views
+from pdisco.backbones import Backbone
 from pdisco.data import Dataset, Sample
 from pdisco.model import Output, PDiscoFormer
 from pdisco.runs import FIGURES, Run
@@ -86,10 +87,16 @@ def spread(samples: Sequence[Sample], count: int) -> list[Sample]:
 
 
 @torch.no_grad()
+def features_of(backbone: Backbone, photos: Sequence[Image.Image], size: int = 224) -> torch.Tensor:
+    """Features z (B, D, H, W) of the centre crops of a few photos."""
+    crops = [views.to_tensor(views.centre_crop(photo, size)) for photo in photos]
+    return backbone.cpu()(backbone.normalise(torch.stack(crops)))
+
+
+@torch.no_grad()
 def look(model: PDiscoFormer, photos: Sequence[Image.Image]) -> Output:
     """What a model makes of the centre crops of a few photos."""
-    crops = [views.to_tensor(views.centre_crop(photo, model.image_size)) for photo in photos]
-    return model.cpu()(model.backbone.normalise(torch.stack(crops)))
+    return model.head.cpu()(features_of(model.backbone, photos, model.image_size))
 
 
 def tinted(photo: Image.Image, maps: torch.Tensor | np.ndarray) -> Image.Image:

@@ -21,31 +21,27 @@ def boundary(masks: np.ndarray) -> np.ndarray:
 def pieces_and_elongation(masks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The number of connected pieces (N), and their elongation averaged by area (N).
 
-    A piece's elongation is the ratio of the axes of its ellipse of inertia: 1 for a square or a
-    disc, length over width for a bar. An empty mask has 0 of both.
+    A piece's elongation is its area over that of the largest square inside it: 1 for a square,
+    about 1.6 for a disc, and length over width for a ribbon, however it winds. An empty mask has
+    0 of both.
     """
     labels, count = ndimage.label(masks, WITHIN_A_PHOTO)
-    photo, y, x = np.nonzero(masks)
-    piece = labels[photo, y, x] - 1
-    size = np.bincount(piece, minlength=count)
-
-    def mean(values: np.ndarray) -> np.ndarray:
-        return np.bincount(piece, values, count) / size
-
-    dx, dy = x - mean(x)[piece], y - mean(y)[piece]
-    # A patch is a square, not a point: its own variance is 1/12.
-    xx, yy, xy = mean(dx * dx) + 1 / 12, mean(dy * dy) + 1 / 12, mean(dx * dy)
-    gap = np.hypot(xx - yy, 2 * xy)
-    ratio = np.sqrt((xx + yy + gap) / (xx + yy - gap))
-    pieces = np.bincount(mean(photo).round().astype(int), minlength=len(masks))
-    weighted = np.bincount(photo, ratio[piece], len(masks))
-    return pieces, weighted / np.maximum(masks.sum((1, 2)), 1)
+    side, fits = np.zeros(count + 1), labels
+    while fits.any():  # Round n keeps the patches that are the corner of an n×n square.
+        side[fits] += 1
+        fits = fits[:, 1:, 1:] * (
+            (fits[:, :-1, 1:] > 0) & (fits[:, 1:, :-1] > 0) & (fits[:, :-1, :-1] > 0)
+        )
+    ratio = np.bincount(labels.ravel()) / np.maximum(side, 1) ** 2
+    # Pieces are numbered on from one mask to the next.
+    pieces = np.diff(np.maximum.accumulate(labels.max((1, 2))), prepend=0)
+    return pieces, (ratio[labels] * masks).sum((1, 2)) / np.maximum(masks.sum((1, 2)), 1)
 
 
 def shared_pairs(
     labels: np.ndarray, points: np.ndarray, visible: np.ndarray, background: int, apart: float
 ) -> tuple[int, int]:
-    """Of pairs (N, 2) that are visible and far apart, how many lie on one part, and how many are."""
+    """How many pairs (N, 2) that are visible and far apart lie on one part, and of how many."""
     far = visible.all(1) & (np.linalg.norm(points[:, 0] - points[:, 1], axis=1) >= apart)
     same = (labels[:, 0] == labels[:, 1]) & (labels[:, 0] != background)
     return int((far & same).sum()), int(far.sum())

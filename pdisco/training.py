@@ -114,7 +114,7 @@ def _complete(
     checkpoint = broadcast_object_list([run.read_checkpoint() if writes else None])[0]
     if checkpoint:
         began -= checkpoint["seconds"]
-    elif config.start == "kmeans":
+    elif config.prototype_start == "kmeans":
         model.head.prototypes.data = start.from_kmeans(features, train, config.parts, config.seed)
     for state in loop.fit(model, batches, len(train), config, accelerator, checkpoint):
         if writes:

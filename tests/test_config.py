@@ -53,7 +53,7 @@ def test_the_paper_recipe_is_the_published_one(dataset, size, batch):
         2,
     )
     assert (c.backbone_lr, c.prototype_lr, c.head_lr, c.part_dropout) == (1e-6, 1e-3, 1e-2, 0.3)
-    assert (c.modulation, c.start, c.freeze_backbone) == ("joint", "random", False)
+    assert (c.modulation, c.prototype_start, c.freeze_backbone) == ("joint", "random", False)
     assert c.loss_weights == dict.fromkeys(c.loss_weights, 1) | {"background_presence": 2}
     assert len(c.loss_weights) == 7
     assert c.replace(prior="concentration").loss_weights["concentration"] == 1000

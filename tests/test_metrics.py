@@ -52,16 +52,18 @@ def test_each_true_part_is_matched_to_its_own_discovered_part():
 
 
 def test_shapes_with_known_answers():
-    masks = np.zeros((5, 16, 16), bool)
+    masks = np.zeros((6, 16, 16), bool)
     masks[0, 4:8, 4:8] = True  # A square.
     masks[1, 2:4, 2:14] = True  # A bar, 12 by 2.
     masks[2, 2:5, 2:5] = masks[2, 10:13, 10:13] = True  # Two squares.
-    masks[3, range(4, 12), range(4, 12)] = True  # A diagonal line; the last mask is empty.
+    masks[3, range(4, 12), range(4, 12)] = True  # A diagonal line; the next mask is empty.
+    masks[5, 2:10, 2:10] = True
+    masks[5, 2:8, 4:8] = False  # A bar, 20 by 2, bent into a U.
     pieces, elongation = shapes.pieces_and_elongation(masks)
-    assert shapes.area(masks) * 256 == pytest.approx([16, 24, 18, 8, 0])
-    assert shapes.boundary(masks) * 16 == pytest.approx([16, 28, 24, 32, 0])
-    assert pieces.tolist() == [1, 1, 2, 1, 0]
-    assert elongation == pytest.approx([1, 6, 1, np.sqrt(127), 0])
+    assert shapes.area(masks) * 256 == pytest.approx([16, 24, 18, 8, 0, 40])
+    assert shapes.boundary(masks) * 16 == pytest.approx([16, 28, 24, 32, 0, 44])
+    assert pieces.tolist() == [1, 1, 2, 1, 0, 1]
+    assert elongation == pytest.approx([1, 6, 1, 8, 0, 10])
 
 
 def test_pairs_count_only_when_visible_and_far_apart():

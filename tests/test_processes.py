@@ -27,8 +27,7 @@ def epochs_done():
 
 
 @pytest.mark.parametrize(
-    ("recipe", "signals"),
-    [("fast", [signal.SIGINT, signal.SIGKILL]), ("paper", [signal.SIGTERM])],
+    ("recipe", "signals"), [("fast", [signal.SIGINT, signal.SIGKILL]), ("paper", [signal.SIGTERM])]
 )
 def test_a_killed_run_ends_like_an_unbroken_one(photos, recipe, signals, said):
     settings = TINY | {"dataset": photos, "recipe": recipe, "epochs": 60, "halve_every": 20}

@@ -76,7 +76,7 @@ def test_only_changed_photos_go_through_the_backbone(photos, empty_cache, comput
     train(mine)
     assert sum(computed) == 2 * 24 + 6
     computed.clear()
-    train(mine, parts=2, prior="concentration", start="random")
+    train(mine, parts=2, prior="concentration", prototype_start="random")
     assert not computed
     picture(seed=999).save(mine / "red" / "new.png")
     train(mine)

@@ -1,0 +1,116 @@
+"""The same photos under each prior. Only maps are recorded; photos go under them if at hand."""
+
+from itertools import product
+from typing import Any
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+from PIL import Image
+
+import pdisco
+from experiments import RESULTS, plan, records
+from pdisco import Config, figures, metrics, palette, views
+from pdisco.data import Sample
+from pdisco.evaluation import cropped_keypoints
+from pdisco.explorer import EXAMPLE_PHOTO
+from pdisco.features import true_labels
+from pdisco.photos import open_photo
+
+FILE = RESULTS / "gallery.npz"
+# Test photos of a few classes, so that a small copy of a data set is enough to show the gallery.
+POOL = RESULTS / "gallery-pool.txt"
+SIZE = 224
+
+
+def _misses(sample: Sample, maps: torch.Tensor) -> float:
+    """How badly maps (1, K+1, H, W) fail: by foreground IoU, or by keypoints on the background."""
+    if sample.mask:
+        true, found = true_labels(sample.mask, SIZE) > 0, metrics.foreground(maps, SIZE)[0].numpy()
+        # Some Flowers masks are empty: a failure of the mask, not of the model.
+        return 1 - (true & found).sum() / (true | found).sum() if true.any() else 0
+    points, visible, _ = cropped_keypoints([sample], SIZE)
+    return float(
+        (metrics.labels_at(maps, points, SIZE)[visible] == maps.shape[1] - 1).float().mean()
+    )
+
+
+def _wingspan(sample: Sample, wings: list[int]) -> float:
+    points, visible, _ = cropped_keypoints([sample], SIZE)
+    return float(torch.dist(*points[0, wings]) * visible[0, wings].all())
+
+
+def _choose(dataset: pdisco.data.Dataset, model: Any) -> dict[Sample, str]:
+    """Evenly spaced photos, for birds the widest wingspans, and total variation's two worst."""
+    names = set(POOL.read_text().split())
+    pool = [sample for sample in dataset.test if sample.path.name in names] or dataset.test[:48]
+    wings = dataset.pairs.get("wings")
+    chosen = dict.fromkeys(figures.spread(pool, 2 if wings else 4), "evenly spaced")
+    if wings:
+        widest = sorted((s for s in pool if s not in chosen), key=lambda s: -_wingspan(s, wings))
+        chosen |= dict.fromkeys(widest[:3], "widest wings")
+    rest = [sample for sample in pool if sample not in chosen]
+    rest.sort(key=lambda s: -_misses(s, figures.look(model, [s.open()]).maps))
+    return chosen | dict.fromkeys(rest[:2], "worst")
+
+
+def record() -> None:
+    arrays: dict[str, Any] = {}
+    for name, parts in plan.PARTS.items():
+        base = Config(dataset=name, parts=parts, image_size=SIZE)
+        model = records.train(base).model
+        chosen = _choose(pdisco.data.load(name), model)
+        arrays[f"{name}/photos"] = [sample.path.name for sample in chosen]
+        arrays[f"{name}/reasons"] = list(chosen.values())
+        z = figures.features_of(model.backbone, [sample.open() for sample in chosen], SIZE)
+        for start, prior in product(plan.STARTS, plan.PRIORS):
+            head = records.train(base.replace(prior=prior, prototype_start=start)).model.head
+            arrays[f"{name}/{start}/{prior}"] = (255 * head.maps(z)).round().byte().numpy()
+    np.savez_compressed(FILE, **arrays)
+
+
+def photos(name: str) -> dict[str, Image.Image]:
+    """Those photos of a data set's gallery that are on disk, by file name."""
+    if name != "critters" and not pdisco.data.is_on_disk(name):
+        return {}
+    at_hand = {sample.path.name: sample for sample in pdisco.data.load(name).test}
+    return {str(n): at_hand[n].open() for n in np.load(FILE)[f"{name}/photos"] if n in at_hand}
+
+
+def draw(name: str, start: str = "kmeans", priors: tuple[str, ...] = tuple(plan.PRIORS)) -> Figure:
+    """A column for each photo, and a row for each prior."""
+    recorded, found = np.load(FILE), photos(name)
+    under = [found.get(photo) for photo in recorded[f"{name}/photos"]]
+    side = (figures.SIDE, figures.SIDE)
+    rows = {
+        plan.PRIORS[prior]: [
+            figures.tinted(photo, maps) if photo else palette.label_image(maps, side)
+            for photo, maps in zip(under, recorded[f"{name}/{start}/{prior}"], strict=True)
+        ]
+        for prior in priors
+    }
+    if found:
+        blank = Image.new("RGB", side, "white")
+        rows = {"photo": [views.centre_crop(photo or blank, side[0]) for photo in under]} | rows
+    reasons = list(recorded[f"{name}/reasons"])
+    return figures.grid(list(rows.values()), reasons, list(rows), plan.PARTS[name])
+
+
+def note(*names: str) -> str:
+    """One line on how to get the photos, where some are missing."""
+    missing = " ".join(name for name in names if not photos(name))
+    advice = f"*To see the photos under these maps, run `pdisco download {missing}` and rebuild.*"
+    return advice if missing else ""
+
+
+def draw_cover() -> None:
+    """The picture on the front page: the example photo and the first two test critters."""
+    critters = [sample.open() for sample in pdisco.data.load("critters").test[:2]]
+    pairs = [("flowers", open_photo(EXAMPLE_PHOTO))] + [("critters", photo) for photo in critters]
+    side, gap = figures.SIDE, 8
+    cover = Image.new("RGBA", (3 * side + 2 * gap, 2 * side + gap))
+    for i, (head, photo) in enumerate(pairs):
+        maps = figures.look(pdisco.load(head), [photo]).maps[0]
+        cover.paste(views.centre_crop(photo, side), (i * (side + gap), 0))
+        cover.paste(figures.tinted(photo, maps), (i * (side + gap), side + gap))
+    cover.save(RESULTS / "cover.webp", quality=85)

@@ -1,0 +1,140 @@
+"""Which runs the book rests on."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from experiments import RESULTS, records
+from experiments.records import Experiment
+from pdisco import Config
+from pdisco.config import LOSSES
+
+PARTS = {"flowers": 4, "cub": 8, "critters": 4}
+PRIORS = {"tv": "total variation", "concentration": "concentration", "none": "no prior"}
+STARTS = {"kmeans": "k-means", "random": "random"}
+WEIGHT_OF = {"tv": "total_variation_weight", "concentration": "concentration_weight"}
+PUBLISHED_WEIGHT = {"tv": 1.0, "concentration": 1000.0}
+FACTORS = (0.01, 0.1, 1, 10, 100)
+RESNET = "timm/resnet50.a1_in1k"
+LEFT_OUT: dict[str, dict[str, Any]] = {
+    "nothing": {},
+    **{name.replace("_", " "): {f"{name}_weight": 0} for name in LOSSES if name != "concentration"},
+    "Gumbel noise": {"gumbel": False},
+    "part dropout": {"part_dropout": 0},
+    "modulation": {"modulation": "none"},
+}
+LEFT_OUT["total variation"] = {"prior": "none"}
+# What the `fast` recipe changes, each put back to the paper's choice.
+DEPARTURES: dict[str, dict[str, Any]] = {
+    "nothing": {},
+    "random start": {"prototype_start": "random"},
+    "joint modulation": {"modulation": "joint"},
+}
+
+
+def main_metric(rows: pd.DataFrame) -> str:
+    """The metric by which a data set's parts are judged, as far as it has ground truth."""
+    return next(m for m in ("nmi", "foreground_iou", "top1", "area") if m in rows.dropna(axis=1))
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The ablation. A `dataset` takes the place of all three, and `settings` apply to every run."""
+
+    dataset: str | None = None
+    recipe: str = "fast"
+    seeds: int = 5
+    settings: dict[str, Any] = field(default_factory=dict)
+    results: Path = RESULTS
+
+    def _runs(self, dataset: str, seeds: int, labels: dict, **changes: Any) -> Iterator[Experiment]:
+        base = {"dataset": dataset, "recipe": self.recipe, "parts": PARTS.get(dataset, 4)}
+        base |= {"image_size": 224} if self.recipe == "fast" else {}
+        for seed in range(min(seeds, self.seeds)):
+            config = Config(**base | self.settings | changes | {"seed": seed})
+            yield Experiment({"dataset": dataset} | labels, config)
+
+    def _datasets(self, *usual: str) -> tuple[str, ...]:
+        return (self.dataset,) if self.dataset else usual
+
+    def sweep(self) -> Iterator[Experiment]:
+        for dataset, prior, factor in product(self._datasets("flowers", "cub"), WEIGHT_OF, FACTORS):
+            weight = {WEIGHT_OF[prior]: PUBLISHED_WEIGHT[prior] * factor}
+            labels = {"prior": PRIORS[prior], "factor": factor}
+            yield from self._runs(dataset, 3, labels, prior=prior, split="val", **weight)
+
+    def priors(self) -> Iterator[Experiment]:
+        datasets = self._datasets("flowers", "cub", "critters")
+        for dataset, start, prior in product(datasets, STARTS, PRIORS):
+            labels = {"start": STARTS[start], "prior": PRIORS[prior]}
+            yield from self._runs(dataset, 5, labels, prior=prior, prototype_start=start)
+
+    def best(self) -> Iterator[Experiment]:
+        """Each prior at the weight that scored best in the sweep, once that is complete."""
+        planned = list(self.sweep())
+        sweep = records.table(planned, self.results)
+        if len(sweep) < len(planned):
+            return
+        for dataset, prior, start in product(sweep.dataset.unique(), WEIGHT_OF, STARTS):
+            rows = sweep[(sweep.dataset == dataset) & (sweep.prior == PRIORS[prior])]
+            factor = float(rows.groupby("factor")[main_metric(rows)].mean().idxmax())
+            weight = {WEIGHT_OF[prior]: PUBLISHED_WEIGHT[prior] * factor}
+            labels = {"start": STARTS[start], "prior": PRIORS[prior], "factor": factor}
+            yield from self._runs(dataset, 5, labels, prior=prior, prototype_start=start, **weight)
+
+    def resnet(self) -> Iterator[Experiment]:
+        # On validation photos: a ResNet's features of the Flowers test split would take 7 GB.
+        cnn = {"backbone": self.settings.get("backbone", RESNET), "freeze_backbone": True}
+        cnn |= {"image_size": self.settings.get("image_size", 224), "split": "val"}
+        for dataset, prior in product(self._datasets("flowers"), PRIORS):
+            yield from self._runs(dataset, 3, {"prior": PRIORS[prior]}, prior=prior, **cnn)
+
+    def leave_one_out(self) -> Iterator[Experiment]:
+        other = {"fast": "joint", "paper": "per_part"}[self.recipe]
+        variants = LEFT_OUT | {f"({other} modulation)": {"modulation": other}}
+        for dataset, name in product(self._datasets("cub"), variants):
+            parts = self.settings.get("parts", 16)
+            yield from self._runs(dataset, 3, {"left out": name}, parts=parts, **variants[name])
+
+
+ABLATION = ("priors", "sweep", "best", "leave_one_out", "resnet")
+
+
+def headline(size: int = 224) -> Iterator[Experiment]:
+    """The defaults at each K, and beside them the k-means start with no training."""
+    cases = [("cub", 8), ("cub", 16)]
+    if size == 224:
+        cases = [("flowers", 4), ("flowers", 2), ("flowers", 8), *cases, ("critters", 4)]
+    for (dataset, parts), trained, seed in product(cases, (True, False), range(5)):
+        config = Config(dataset=dataset, parts=parts, image_size=size, seed=seed)
+        labels = {"dataset": dataset, "parts": parts, "size": size}
+        method = {"method": "pdisco" if trained else "k-means alone"}
+        yield Experiment(labels | method, config if trained else config.replace(epochs=0))
+
+
+def unnormalised(split: str) -> Iterator[Experiment]:
+    """The Flowers models of seed 0, scored both as we do and as the authors' script does."""
+    for parts, normalise in product((2, 4, 8), (True, False)):
+        labels = {"parts": parts, "split": split, "inputs": "normalised" if normalise else "raw"}
+        scoring = {"split": split, "normalise": normalise}
+        yield Experiment(labels, Config(dataset="flowers", parts=parts), scoring)
+
+
+def departures() -> Iterator[Experiment]:
+    for dataset, name in product(("flowers", "cub"), DEPARTURES):
+        labels = {"put back": name}
+        yield from Grid()._runs(dataset, 3, labels, split="val", **DEPARTURES[name])
+
+
+STUDIES = {
+    "headline": headline,
+    **{name: getattr(Grid(), name) for name in ABLATION},
+    "departures": departures,
+    "unnormalised_val": lambda: unnormalised("val"),
+    "unnormalised_test": lambda: unnormalised("test"),
+    "birds_448": lambda: headline(448),
+}
