@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import timm
@@ -103,6 +103,7 @@ def architecture(name: str) -> str:
     return DINOV2.get(name) or re.sub(r"^(timm|random)/", "", name)
 
 
+@cache
 def check(name: str, image_size: int) -> None:
     """Refuse an unknown backbone, or a size that it cannot take, before anything is downloaded."""
     check_name(name)

@@ -32,6 +32,7 @@ PAPER = {
     "modulation": "joint",
     "epochs": 28,
     "batch_size": 128,
+    "min_steps": 1,
     "halve_every": 4,
     "prototype_lr": 1e-3,
     "head_lr": 1e-2,
@@ -89,12 +90,13 @@ class Config(BaseModel):
     orthogonality_weight: Weight = _setting(1.0, "weight of the orthogonality loss")
     equivariance_weight: Weight = _setting(1.0, "weight of the equivariance loss")
 
-    epochs: int = _setting(14, "passes over the training photos; 0 scores the start alone", ge=0)
-    batch_size: Count = _setting(32, "photos in a step, over all processes and accumulation")
+    epochs: int = _setting(4, "passes over the training photos; 0 scores the start alone", ge=0)
+    batch_size: Count = _setting(16, "photos in a step, over all processes and accumulation")
+    min_steps: Count = _setting(48, "an epoch repeats a small data set until it has this many steps")
     backbone_lr: Weight = _setting(1e-6, "Adam's rate at batch 16; scaled by sqrt(batch_size/16)")
     prototype_lr: Weight = _setting(1e-3, "the same for the prototypes")
     head_lr: Weight = _setting(1e-2, "the same for the modulation and the classifier")
-    halve_every: Count = _setting(2, "epochs between halvings of the rates")
+    halve_every: Count = _setting(1, "epochs between halvings of the rates")
     clip_norm: float = _setting(2.0, "largest norm of the gradient", gt=0)
 
     device: Literal["auto", "cpu", "cuda", "mps"] = _setting("auto", "auto takes a GPU if any")

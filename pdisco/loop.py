@@ -31,7 +31,9 @@ def plan_epoch(config: Config, photos: int, epoch: int, process: int) -> list[Pl
     if not size:
         raise PdiscoError(f"{photos} photos are too few for processes × accumulation = {pieces}.")
     rng = np.random.default_rng([config.seed, epoch])
-    order = rng.permutation(photos)[: photos - photos % (size * pieces)].reshape(-1, size)
+    steps = photos // (size * pieces)
+    passes = [rng.permutation(photos) for _ in range(math.ceil(config.min_steps / steps))]
+    order = np.stack(passes)[:, : steps * size * pieces].reshape(-1, size)
     plans = [(indices.tolist(), int(rng.integers(2**63))) for indices in order]
     return plans[process :: config.processes]
 

@@ -11,7 +11,8 @@ ROOT = Path(__file__).parent.parent
 REFERENCE = ROOT / "tests" / "reference"
 BIN = Path(sys.executable).parent
 HUB = os.environ.get("PDISCO_TEST_HUB") == "1"
-TINY = {"backbone": "random/tiny", "image_size": 56, "epochs": 3, "batch_size": 8, "device": "cpu"}
+TINY = {"backbone": "random/tiny", "image_size": 56, "device": "cpu"}
+TINY |= {"epochs": 3, "batch_size": 8, "min_steps": 1}
 PATIENCE = 600  # Seconds; only a hang should reach it.
 
 

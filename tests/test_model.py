@@ -3,7 +3,7 @@ import pytest
 import torch
 from helpers import picture
 
-from pdisco import backbones, losses, model, views
+from pdisco import backbones, losses, model, start, views
 from pdisco.config import LOSSES
 from pdisco.objective import Batch, Objective
 
@@ -129,3 +129,17 @@ def test_cached_views_carry_the_warp_that_made_them(photos):
 )
 def test_a_whole_photo_keeps_its_proportions_within_bounds(size, expected):
     assert views.whole_photo(picture(size=size), 224, 14).shape[1:] == expected
+
+
+def test_the_start_finds_parts_and_not_species():
+    torch.manual_seed(0)
+    truth = torch.full((8, 8), 2)
+    truth[2:4, 2:6], truth[4:6, 2:6] = 0, 1
+    looks = torch.tensor([[12.0, 2, 0], [12, -2, 0], [0, 0, 0]])
+    # Two species differ by more than the two parts do.
+    species = torch.tensor([0, 0, 4.0]) * torch.tensor([1, -1] * 5)[:, None, None, None]
+    x = looks[truth] + species * (truth < 2)[..., None] + 0.3 * torch.randn(10, 8, 8, 3)
+    m = losses.border_mask(8, 8).flatten().expand(10, -1)
+    prototypes = start.from_patches(x.flatten(1, 2), m, parts=2, seed=0)
+    found = model.attention_maps(x.permute(0, 3, 1, 2), prototypes).argmax(1)
+    assert (found == truth).all() or (found == torch.tensor([1, 0, 2])[truth]).all()

@@ -1,0 +1,110 @@
+"""Shapes drawn by hand, and the pictures of the teaching chapters."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from pdisco import figures, palette
+
+SIDE, AREA = 48, 256
+
+
+def shapes() -> dict[str, Tensor]:
+    """Five masks (H, W) of equal area: each is the patches that lie nearest to some skeleton."""
+    y, x = torch.meshgrid(*[torch.arange(SIDE) - (SIDE - 1) / 2] * 2, indexing="ij")
+    along = torch.linspace(-20, 20, 400)
+    distances = {
+        "disc": x.hypot(y),
+        "two wings": (x.abs() - 15).hypot(y / 1.4),
+        "snake": (x[..., None] - along).hypot(y[..., None] - 9 * (along / 4.5).sin()).amin(2),
+        "ring": (x.hypot(y) - 12).abs(),
+        "speckle": torch.rand(SIDE, SIDE, generator=torch.Generator().manual_seed(0))
+        + (x.hypot(y) > 22),
+    }
+    ranks = {name: d.flatten().argsort(stable=True).argsort() for name, d in distances.items()}
+    return {name: (rank < AREA).float().view(SIDE, SIDE) for name, rank in ranks.items()}
+
+
+def descend(prior: Callable[[Tensor], Tensor], weight: float, shape: Tensor) -> Tensor:
+    """Descend a prior from a shape (H, W), which pulls back on the map as features would."""
+    a = shape.clone().requires_grad_()
+    optimiser = torch.optim.Adam([a], lr=0.05)
+    schedule = torch.optim.lr_scheduler.ExponentialLR(optimiser, 0.98)
+    for _ in range(200):
+        straying = (a - shape).square().mean() + 100 * (a.mean() - shape.mean()).square()
+        optimiser.zero_grad()
+        (weight * prior(torch.stack([a, 1 - a])[None]) + straying).backward()
+        optimiser.step()
+        schedule.step()
+        a.data.clamp_(0, 1)
+    return a.detach()
+
+
+def _boxes(*boxes: tuple[int, int, int]) -> Tensor:
+    mask = torch.zeros(12, 72)
+    for left, width, height in boxes:
+        mask[2 : 2 + height, 2 + left : 2 + left + width] = 1
+    return torch.nn.functional.pad(mask, (0, 0, 0, 60))
+
+
+def bars() -> dict[int, Tensor]:
+    return {length: _boxes((0, length, 64 // length)) for length in (8, 16, 32, 64)}
+
+
+def pairs() -> dict[int, Tensor]:
+    return {gap: _boxes((0, 8, 8), (8 + gap, 8, 8)) for gap in (1, 8, 16, 32, 48)}
+
+
+def quadrants(maps: Tensor) -> Tensor:
+    """The foreground of maps (1, 5, H, W), divided by the quarter of the frame that it lies in."""
+    half = (torch.arange(maps.shape[2]) >= maps.shape[2] // 2).long()
+    quarters = torch.nn.functional.one_hot(2 * half[:, None] + half).permute(2, 0, 1)
+    return torch.cat([quarters * (1 - maps[:, -1:]), maps[:, -1:]], dim=1)
+
+
+def mixed(maps: Tensor) -> np.ndarray:
+    """Maps (1, K+1, H, W) as a picture in which each patch mixes its parts' colours."""
+    return (maps[0].permute(1, 2, 0).numpy() @ palette.colours(maps.shape[1] - 1) / 255).clip(0, 1)
+
+
+def signed(rows: list[list[Tensor]], masks: dict[str, Tensor], row_titles: list[str]) -> Figure:
+    """Gradients on a diverging scale, under the outlines of the shapes."""
+    scale = LinearSegmentedColormap.from_list("", [palette.COLOURS[5], "#eee", palette.COLOURS[6]])
+    pictures = [[scale(0.5 + 0.5 * (g / g.abs().max()).numpy()) for g in row] for row in rows]
+    figure = figures.grid(pictures, list(masks), row_titles)
+    for axes, mask in zip(figure.axes, len(rows) * list(masks.values()), strict=True):
+        axes.contour(mask, [0.5], colors="black", linewidths=0.4)
+    return figure
+
+
+def diagram() -> Figure:
+    """The model as a flow chart, with its shapes and where each loss acts."""
+    stages = [
+        ("images x", "B × 3 × S × S", "backbone (1)", ""),
+        ("features z", "B × D × H × W", "prototypes and softmax (2, 3)", ""),
+        ("maps a", "B × (K+1) × H × W", "pooling of z (4)", "total variation, entropy,\npresence, equivariance"),
+        ("part vectors v", "B × (K+1) × D", "modulation (5)", ""),
+        ("modulated vectors", "B × (K+1) × D", "part dropout and votes (6, 7)", "orthogonality"),
+        ("logits y", "B × C", "", "classification"),
+    ]
+    figure = Figure((6, 5.4))
+    axes = figure.add_axes((0, 0, 1, 1), xlim=(-1.2, 2.6), ylim=(len(stages) - 0.5, -0.5))
+    axes.set_axis_off()
+    arrow = {"arrowstyle": "->", "color": "black"}
+    for row, (name, shape, step, loss) in enumerate(stages):
+        box = {"boxstyle": "round,pad=0.4", "facecolor": "#d5ecfa", "edgecolor": palette.COLOURS[5]}
+        axes.text(0, row, f"{name}\n{shape}", ha="center", va="center", bbox=box)
+        if step:
+            axes.annotate("", (0, row + 0.72), (0, row + 0.28), arrowprops=arrow)
+            axes.text(0.08, row + 0.5, step, va="center", style="italic")
+        if loss:
+            box |= {"facecolor": "#fbe9c2", "edgecolor": palette.COLOURS[0]}
+            axes.annotate("", (1.15, row), (0.6, row), arrowprops=arrow | {"linestyle": ":"})
+            axes.text(1.22, row, loss, va="center", bbox=box)
+    bend = arrow | {"connectionstyle": "arc3,rad=0.45"}
+    axes.annotate("", (-0.5, 3), (-0.5, 1), arrowprops=bend)
+    return figure

@@ -1,0 +1,78 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#     notebook_metadata_filter: pdisco,-jupytext.text_representation.jupytext_version
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # The explorer
+#
+# Two models stand side by side here. They differ only in their prior: total variation in the
+# first, concentration in the second. Some things to try:
+#
+# - **Point at a patch**, or focus a picture and use the arrow keys, to read its probabilities.
+# - **Show one part's soft map** and raise the **temperature**, which divides the logits, to see
+#   where that part comes second.
+# - **Draw Gumbel noise** to see the maps as training does.
+# - **Untick a part** to take its vote away, and watch the classes change. The votes are those of
+#   the model as it is: temperature and noise change only the picture and the probe.
+#
+# ## Flowers
+
+# %% tags=["remove-cell", "parameters"]
+heads = {}  # other models for flowers, birds or critters, by that name
+
+# %% tags=["remove-cell"]
+import sys
+
+from IPython.display import Markdown, display
+
+sys.path += [".", ".."]
+import pdisco
+from experiments import gallery
+from pdisco.explorer import EXAMPLE_PHOTO
+
+
+def both_priors(name):
+    return heads.get(name, {"total variation": name, "concentration": f"{name}-concentration"})
+
+
+# %%
+photos = {"flower.jpg": EXAMPLE_PHOTO} | gallery.photos("flowers")
+pdisco.explore(both_priors("flowers"), photos)
+
+# %% [markdown]
+# The photo `flower.jpg` is by danielbuechele, under CC BY 2.0, as shipped with scikit-learn. Any
+# others are from Oxford Flowers-102, by Nilsback and Zisserman.
+#
+# ## Critters
+#
+# Do both wings get one colour? Is the tail one part from end to end?
+
+# %%
+pdisco.explore(both_priors("critters"), gallery.photos("critters"))
+
+# %% tags=["remove-input"]
+if birds := gallery.photos("cub"):
+    display(Markdown("**Birds**, from CUB-200-2011 by Wah, Branson, Welinder, Perona and Belongie."))
+    display(pdisco.explore(both_priors("birds"), birds))
+display(Markdown(gallery.note("flowers", "cub")))
+
+# %% [markdown]
+# ## With your own photos and models
+#
+# In the book, the explorer runs on logits that were computed when the page was built. Run
+# `make lab` to open this notebook in JupyterLab, where it has two more controls: one uploads a
+# photo, and one opens any run folder. A photo goes through the backbone once, and every other
+# control works in the browser alone. In any notebook of your own:
+#
+# ```python
+# import pdisco
+#
+# pdisco.explore(["runs/first", "runs/second"], "path/to/photos")
+# ```

@@ -1,0 +1,122 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#     notebook_metadata_filter: pdisco,-jupytext.text_representation.jupytext_version
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # Patch features
+#
+# PDiscoFormer adds very little to its backbone, so it pays to see first how much the backbone
+# already knows. Ours is DINOv2, a vision transformer that was trained without any labels. It cuts
+# an image $x$ into patches of 14×14 pixels, and returns a vector of $D$ numbers for each:
+#
+# $$z = h(x) \in \mathbb{R}^{D \times H \times W} \tag{1}$$
+
+# %% tags=["remove-cell", "parameters"]
+head = "flowers"  # only its backbone is used here
+
+# %% tags=["hide-input"]
+import torch
+import torch.nn.functional as F
+
+import pdisco
+from pdisco import backbones, figures, losses, start, views
+from pdisco.explorer import EXAMPLE_PHOTO
+from pdisco.notebook import source
+from pdisco.photos import open_photo
+
+figures.use_style()
+source(backbones.Transformer.forward)
+
+# %% [markdown]
+# We feed it a real flower and some `critters`, the creatures that the library draws so that every
+# example runs without a data set.
+
+# %%
+backbone = pdisco.load(head).backbone
+flower = open_photo(EXAMPLE_PHOTO)
+critters = [sample.open() for sample in pdisco.data.load("critters").train[:16]]
+
+z = figures.features_of(backbone, [flower, *critters])
+z.shape  # photos, D, H, W
+
+# %% [markdown]
+# ## Patches that mean the same lie close together
+#
+# Take one patch, and measure the cosine between its vector and that of every other patch.
+
+# %%
+queries = {"the heart": (8, 7), "a petal": (4, 8), "a corner": (0, 0)}
+likeness = [F.cosine_similarity(z[0], z[0, :, i, j, None, None], dim=0) for i, j in queries.values()]
+
+# %% tags=["hide-input"]
+figure = figures.grid([[views.centre_crop(flower, 280), *likeness]], ["photo", *queries])
+for axes, (i, j) in zip(figure.axes[1:], queries.values(), strict=True):
+    axes.plot(j, i, "x", color="black")
+figures.show(
+    figure,
+    "Likeness to the patch under the cross, from blue (0) to yellow (1). "
+    "Photo by danielbuechele, CC BY 2.0, as shipped with scikit-learn.",
+    alt="An orange flower beside three heat maps, lit on its heart, its petals and the background.",
+)
+
+# %% [markdown]
+# A petal finds the other petals, even on the far side of the flower. Nobody told the network what
+# a petal is. This is the paper's starting point: if patches are already grouped by meaning, a part
+# need not be forced into one compact blob to make sense.
+#
+# ## The grouping holds across photos
+#
+# A part is only useful if it is the same thing in every photo. So pool the patches of all the
+# critters, find the three directions in which they vary most, and paint those red, green and blue.
+
+# %%
+patches = z[1:].flatten(2).mT  # photos, HW, D
+centred = patches - patches.mean((0, 1))
+directions = torch.linalg.svd(centred.flatten(0, 1), full_matrices=False).Vh[:3]
+rgb = (centred @ directions.T).unflatten(1, z.shape[2:])
+rgb = (rgb / rgb.std((0, 1, 2))).sigmoid()
+
+# %% tags=["hide-input"]
+figures.show(
+    figures.grid([critters[:6], list(rgb[:6])], row_titles=["photo", "components"]),
+    "The first three principal components of the patch features, as colours.",
+    alt="Six drawn creatures above coarse colour maps in which each stands out from its background.",
+)
+
+# %% [markdown]
+# ## What k-means makes of it
+#
+# If the groups are there, clustering should find them. It takes two hints. The background is the
+# half of the patches that looks like the rim of the photos. And left to itself, k-means would as
+# soon sort the rest by species as by part, so each creature's mean vector is taken away first.
+
+# %% tags=["hide-input"]
+source(start.cluster)
+
+# %%
+m = losses.border_mask(*z.shape[2:]).flatten().expand(len(patches), -1)
+labels = start.cluster(patches, m, parts=4, seed=0).unflatten(1, z.shape[2:])
+
+# %% tags=["hide-input"]
+clusters = F.one_hot(labels, 5).permute(0, 3, 1, 2)
+tinted = [figures.tinted(*pair) for pair in zip(critters[:6], clusters, strict=False)]
+figures.show(
+    figures.grid([tinted], parts=4),
+    "Four clusters and a background, with no training at all.",
+    alt="The six creatures, tinted in four colours by cluster.",
+)
+
+# %% [markdown]
+# ## Recap
+#
+# The backbone gives a grid of vectors that already separates object from background, and roughly
+# one part from another. That makes k-means a serious baseline, which stands beside each of our
+# results, and a good place to start training from. But it has never heard of classes, or of a
+# patch's neighbours. The next chapters turn clusters into something that a loss can improve.

@@ -1,0 +1,180 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#     notebook_metadata_filter: pdisco,-jupytext.text_representation.jupytext_version
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # Five more losses
+#
+# A weak prior leaves many cheap ways out: maps that are flat, a part that covers everything, a part
+# that covers nothing. Each loss in this chapter closes one of them. For each we start from the true
+# parts of a critter, stage the failure by hand, and check that the loss objects.
+
+# %% tags=["hide-input"]
+import sys
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+sys.path += [".", ".."]
+import pdisco
+from experiments import demos
+from pdisco import figures, losses, views
+from pdisco.model import part_vectors
+from pdisco.notebook import source
+
+figures.use_style()
+sample = pdisco.data.load("critters").test[0]
+# The mask has the background first, and maps have it last.
+labels = (torch.tensor(np.array(views.centre_crop(sample.mask.open(), 48, nearest=True))) + 4) % 5
+good = F.one_hot(labels.long(), 5).permute(2, 0, 1)[None].float()
+PARTS = ["head", "body", "wings", "tail"]
+
+
+def compare(loss, cases, caption):
+    pictures = [demos.mixed(maps) for maps in cases.values()]
+    titles = [f"{name}\nloss {abs(loss(maps)):.2f}" for name, maps in cases.items()]
+    alt = f"The part maps of a creature, side by side: {'; '.join(cases)}."
+    figures.show(figures.grid([pictures], titles, parts=PARTS), caption, alt)
+
+
+# %% [markdown]
+# ## Entropy, against sitting on the fence
+#
+# The cheapest maps under total variation are flat ones, where every patch is a little of every
+# part. Entropy asks each patch to choose.
+#
+# $$\mathcal{L}_\text{ent} = -\frac{1}{K+1} \sum_{k \le K+1} \sum_{ij} a^k_{ij} \log a^k_{ij}
+# \tag{10}$$
+
+# %% tags=["hide-input"]
+source(losses.entropy)
+
+# %%
+cases = {"decided": good, "hesitant": 0.4 * good + 0.6 / 5, "flat": torch.full_like(good, 1 / 5)}
+compare(losses.entropy, cases, "A patch's colour is the mix of its parts' colours.")
+
+# %% [markdown]
+# ## Background presence, against parts that take everything
+#
+# Scenery helps to classify, since ducks come with water, so the parts would happily annex it. This
+# loss asks for at least one window of background in every photo. Here $\bar a$ is a map averaged
+# over 3×3 patches, so that one stray patch will not do, and the mask $m$ makes a window count for
+# more the nearer it is to a corner, where the object is least likely to be.
+#
+# $$\mathcal{L}_\text{bg} = -\log \max_{ij} \, m_{ij} \, \bar a^{K+1}_{ij},
+# \qquad m_{ij} = \frac{x_j^2 + y_i^2}{2}, \quad x, y \in [-1, 1] \tag{11}$$
+
+# %% tags=["hide-input"]
+source(losses.border_mask, losses.background_presence)
+
+# %% tags=["hide-input"]
+figures.show(
+    figures.grid([[losses.border_mask(48, 48)]]),
+    "The border mask m, from blue (0) to yellow (1).",
+    alt="A square that is dark in the middle and bright in its corners.",
+)
+
+# %%
+swapped = good[:, [0, 4, 2, 3, 1]]  # The body and the background trade places.
+annexed = good.clone()
+annexed[:, 3] += annexed[:, 4]
+annexed[:, 4] = 0
+
+cases = {"background outside": good, "background inside": swapped, "no background": annexed}
+compare(losses.background_presence, cases, "The mask is what tells the first two apart.")
+
+# %% [markdown]
+# ## Foreground presence, against parts that die
+#
+# The opposite escape is to use fewer parts: an empty part has no boundary and no entropy. So each
+# part must fill a window somewhere. The maximum runs over the whole batch $b$, because a wing may
+# well be hidden in any one photo.
+#
+# $$\mathcal{L}_\text{fg} = 1 - \frac{1}{K} \sum_{k \le K} \max_{b,i,j} \bar a^k_{bij} \tag{12}$$
+
+# %% tags=["hide-input"]
+source(losses.foreground_presence)
+
+# %%
+merged = torch.zeros_like(good)
+merged[:, 1], merged[:, 4] = good[:, :4].sum(1), good[:, 4]
+
+cases = {"four parts in use": good, "one part in use": merged}
+compare(losses.foreground_presence, cases, "Each dead part costs 1/K.")
+
+# %% [markdown]
+# ## Orthogonality, against parts that say the same
+#
+# Four parts are present if they cut the creature into four arbitrary slices, but then their vectors
+# are much alike. This loss charges for the cosine between the modulated vectors of any two parts.
+#
+# $$\mathcal{L}_\perp = \frac{1}{(K+1)^2} \sum_{k \ne l} \cos^2(v_m^k, v_m^l) \tag{13}$$
+
+# %% tags=["hide-input"]
+source(losses.orthogonality)
+
+# %% [markdown]
+# To keep the demonstration exact, let the features be ideal: one channel for each true part.
+
+# %%
+stripes = F.one_hot(torch.arange(48) // 2 % 4, 4).T[None, :, :, None]
+sliced = torch.cat([stripes * (1 - good[:, 4:]), good[:, 4:]], dim=1)
+
+compare(
+    lambda maps: losses.orthogonality(part_vectors(good, maps)),
+    {"true parts": good, "slices": sliced},
+    "Every slice pools a bit of everything, so their vectors point the same way.",
+)
+
+# %% [markdown]
+# ## Equivariance, against parts that are places
+#
+# "The upper left of the object" is smooth, decided, present and distinct, and it is not a part. A
+# part moves with the object. So the model also sees the photo under a random turn, shift and zoom
+# $T$, and those maps, warped back, must match the first ones.
+#
+# $$\mathcal{L}_\text{eq} = 1 - \frac{1}{K} \sum_{k \le K}
+# \cos\big(a^k(x),\; T^{-1} a^k(Tx)\big) \tag{14}$$
+
+# %% tags=["hide-input"]
+source(losses.equivariance, views.warp_back)
+
+# %%
+t = torch.tensor([[[0.0, -1, 0], [1, 0, 0], [0, 0, 1]]])  # A quarter turn.
+turned = views.warp(good, t, "nearest")
+
+models = {"true parts": (good, turned), "places": (demos.quadrants(good), demos.quadrants(turned))}
+back = {name: views.warp_back(other, t) for name, (_, other) in models.items()}
+
+# %% tags=["hide-input"]
+figures.show(
+    figures.grid(
+        [[demos.mixed(maps) for maps in (*models[name], back[name])] for name in models],
+        ["a(x)", "a(Tx)", "a(Tx), warped back"],
+        [f"{n}: loss {abs(losses.equivariance(models[n][0], back[n])):.2f}" for n in models],
+    ),
+    "The loss compares the first column with the last.",
+    alt="True parts come back in the same colours after a turn. Quadrants come back in others.",
+)
+
+# %% [markdown]
+# ## Recap
+#
+# | Loss | Prevents |
+# | --- | --- |
+# | Entropy | flat maps that dodge total variation |
+# | Background presence | parts that annex the scenery |
+# | Foreground presence | parts that are never used |
+# | Orthogonality | parts that repeat each other |
+# | Equivariance | parts that are places in the frame |
+#
+# None of them says what shape a part has. That these failures *can* happen does not mean that they
+# do: the ablation leaves out each loss in turn to see which ones a trained model needs.

@@ -1,0 +1,150 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#     notebook_metadata_filter: pdisco,-jupytext.text_representation.jupytext_version
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # From prototypes to part vectors
+#
+# The whole model is four small steps on top of the backbone. This chapter covers the first two.
+
+# %% tags=["remove-cell", "parameters"]
+head = "critters"
+
+# %% tags=["hide-input"]
+import sys
+
+import seaborn as sns
+import torch
+import torch.nn.functional as F
+from matplotlib.figure import Figure
+
+sys.path += [".", ".."]
+import pdisco
+from experiments import demos
+from pdisco import figures
+from pdisco.model import attention_maps, part_vectors, similarity
+from pdisco.notebook import source
+
+figures.use_style()
+torch.set_grad_enabled(False)
+torch.manual_seed(0)
+figures.show(
+    demos.diagram(),
+    "The model, for B photos, K parts and C classes. Channel K+1 is the background.",
+    alt="A flow chart from images to features, maps, part vectors, modulated vectors and logits, "
+    "with the shape of each and the losses that act on it.",
+)
+
+# %% [markdown]
+# ## Each patch picks a prototype
+#
+# The model learns $K+1$ *prototypes* $p^k$: points in feature space, one for each part and one for
+# the background. A patch belongs to a part as far as it is near that part's prototype:
+#
+# $$a^k_{ij} = \frac{\exp(-\lVert z_{ij} - p^k \rVert^2 + \gamma^k_{ij})}
+# {\sum_l \exp(-\lVert z_{ij} - p^l \rVert^2 + \gamma^l_{ij})} \tag{2}$$
+#
+# This is the assignment step of k-means made soft, so that gradients pass through it. The noise
+# $\gamma$ is zero except in training; we come to it below.
+
+# %% tags=["hide-input"]
+source(similarity, attention_maps)
+
+# %% [markdown]
+# Here are the maps of a model that was trained on `critters`.
+
+# %%
+model = pdisco.load(head)
+photos = [sample.open() for sample in pdisco.data.load("critters").test[:3]]
+z = figures.features_of(model.backbone, photos)
+
+maps = attention_maps(z, model.head.prototypes)
+maps.shape  # photos, K+1, H, W
+
+# %% tags=["hide-input"]
+names = [f"part {k + 1}" for k in range(model.head.parts)] + ["background"]
+rows = [[photo, *a, figures.tinted(photo, a)] for photo, a in zip(photos, maps, strict=True)]
+figures.show(
+    figures.grid(rows, ["photo", *names, "likeliest"], parts=model.head.parts),
+    "Each map runs from blue (0) to yellow (1), and at every patch the maps sum to one.",
+    alt="Three creatures, each beside one heat map for every part and for the background.",
+)
+
+# %% [markdown]
+# ## Gumbel noise keeps the choice open
+#
+# A softmax soon saturates, and a part that never wins a patch gets no gradient with which to win
+# one. So in training, every logit receives its own draw of Gumbel noise:
+#
+# $$\gamma = -\log(-\log u), \qquad u \sim \mathrm{Uniform}(0, 1) \tag{3}$$
+#
+# These are the two middle lines of `attention_maps` above. This noise has a neat property: the
+# largest noisy logit is a fair *sample* from the softmax. A patch that is 70% wing goes to the wing
+# in 70% of the draws.
+
+# %%
+draws = torch.cat([attention_maps(z[:1], model.head.prototypes, gumbel=True) for _ in range(300)])
+wins = F.one_hot(draws.argmax(1), len(names)).float().mean(0).permute(2, 0, 1)
+
+# %% tags=["hide-input"]
+figures.show(
+    figures.grid(
+        [[figures.tinted(photos[0], a) for a in (maps[0], *draws[:4])]],
+        ["no noise", *(f"draw {i}" for i in range(1, 5))],
+    ),
+    "Noise changes the patches that the model is unsure of, and leaves the others alone.",
+    alt="One creature's parts five times over, differing slightly along their edges.",
+)
+figure = Figure((4, 3))
+sns.scatterplot(x=maps[0].flatten(), y=wins.flatten(), s=14, ax=figure.subplots()).set(
+    xlabel="probability without noise", ylabel="share of draws won"
+)
+figures.show(
+    figure,
+    "One point for each patch and part.",
+    alt="A scatter plot whose points lie along the diagonal.",
+)
+
+# %% [markdown]
+# ## Pooling gives each part a vector
+#
+# The maps say *where* each part is. To say *what it looks like*, average the features under each:
+#
+# $$v^k = \frac{\sum_{ij} a^k_{ij} z_{ij}}{\sum_{ij} a^k_{ij}} \tag{4}$$
+
+# %% tags=["hide-input"]
+source(part_vectors)
+
+# %% [markdown]
+# If the parts are consistent, a part's vector should resemble the same part of another creature
+# more than it resembles the other parts of its own.
+
+# %%
+v = part_vectors(z, maps)  # photos, K+1, D
+cosines = F.cosine_similarity(v[0, :, None], v[1], dim=2)
+
+# %% tags=["hide-input"]
+figure = Figure((5, 3.6))
+ticks = {"xticklabels": names, "yticklabels": names, "cbar_kws": {"label": "cosine"}}
+sns.heatmap(cosines, annot=True, fmt=".2f", cmap="cividis", ax=figure.subplots(), **ticks).set(
+    xlabel="second creature", ylabel="first creature"
+)
+figures.show(
+    figure,
+    "Part vectors of two creatures of different species.",
+    alt="A table of cosines as a heat map, brightest along its diagonal.",
+)
+
+# %% [markdown]
+# ## Recap
+#
+# Two matrix products take us from a grid of features to $K+1$ maps and $K+1$ vectors, and the only
+# parameters so far are the prototypes. The classifier sees nothing but the vectors. That is how
+# class labels come to shape the maps: a part earns its place by pooling something that helps.

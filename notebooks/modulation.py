@@ -1,0 +1,145 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#     notebook_metadata_filter: pdisco,-jupytext.text_representation.jupytext_version
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # Modulation and part dropout
+#
+# We have a vector for each part, and want a class. The plain way, one classifier on their mean,
+# gives the parts no reason to differ, and lets one good part do all the work. This chapter's two
+# steps deal with one problem each.
+
+# %% tags=["remove-cell", "parameters"]
+head = "critters"
+
+# %% tags=["hide-input"]
+import itertools
+
+import pandas as pd
+import seaborn as sns
+import torch
+import torch.nn.functional as F
+from matplotlib.figure import Figure
+
+import pdisco
+from pdisco import figures
+from pdisco.model import Head, Modulation, drop_parts, part_vectors
+from pdisco.notebook import source
+
+figures.use_style()
+torch.set_grad_enabled(False)
+torch.manual_seed(0)
+
+model = pdisco.load(head)
+samples = pdisco.data.load("critters").test[:16]
+labels = torch.tensor([sample.label for sample in samples])
+z = figures.features_of(model.backbone, [sample.open() for sample in samples])
+
+# %% [markdown]
+# ## Each part gets its own reading of the features
+#
+# Every vector is standardised over its $D$ channels, and then scaled and shifted by weights that
+# belong to its part alone:
+#
+# $$v_m^k = \frac{v^k - \mathrm{E}[v^k]}{\sqrt{\mathrm{Var}[v^k] + \epsilon}} \odot w^k + b^k
+# \tag{5}$$
+#
+# One classifier serves all parts, and $w^k$ lets it read each differently: the channels that tell
+# one wing from another are not those that tell one head from another.
+
+# %% tags=["hide-input"]
+source(Modulation)
+
+# %%
+v = part_vectors(z, model.head.maps(z))  # photos, K+1, D
+modulated = model.head.modulation(v)
+
+# %% tags=["hide-input"]
+figure = Figure((8, 3.2))
+names = [*map(str, range(1, model.head.parts + 1)), "bg"]
+for axes, title, x in zip(figure.subplots(1, 2), ("before", "after"), (v, modulated), strict=True):
+    cosines = F.cosine_similarity(x[:, :, None], x[:, None], dim=3).mean(0)
+    look = {"xticklabels": names, "yticklabels": names, "vmin": 0, "vmax": 1, "cbar": False}
+    sns.heatmap(cosines, annot=True, fmt=".2f", cmap="cividis", ax=axes, **look)
+    axes.set(title=f"{title} modulation", xlabel="part", ylabel="part")
+figures.show(
+    figure,
+    "The mean cosine between the vectors of one photo's parts; bg is the background.",
+    alt="Two heat maps of cosines. Off the diagonal, the second is darker than the first.",
+)
+
+# %% [markdown]
+# Parts of one creature have much in common, and modulation learns to set them apart.
+#
+# ## The parts vote
+#
+# A linear layer $W$ scores each part's vector, and the logits are the mean of these votes. The
+# background has no vote, so whatever tells the classes apart has to be claimed by some part.
+#
+# $$y = \frac{1}{K} \sum_{k \le K} W v_m^k \tag{6}$$
+
+# %% tags=["hide-input"]
+source(Head.part_scores, Head.forward)
+
+# %%
+votes = model.head.part_scores(modulated)  # photos, K, C
+
+# %% tags=["hide-input"]
+figure = Figure((8, 2.8))
+table = pd.DataFrame(votes[0], index=names[:-1], columns=model.classes)
+look = {"cmap": "cividis", "cbar_kws": {"label": "vote"}}
+sns.heatmap(table, annot=True, fmt=".1f", ax=figure.subplots(), **look).set(
+    xlabel="class", ylabel="part"
+)
+figures.show(
+    figure,
+    f"The votes on one photo, whose class is {model.classes[labels[0]]}.",
+    alt="A heat map with a row for each part and a column for each class.",
+)
+
+# %% [markdown]
+# ## Dropout makes every part count
+#
+# If the head alone gave the class away, the other parts would get no signal and could wander off.
+# So in training, each part's whole vector is hidden with probability $q = 0.3$:
+#
+# $$\tilde v^k = \frac{d^k}{1 - q} \, v_m^k, \qquad d^k \sim \mathrm{Bernoulli}(1 - q) \tag{7}$$
+
+# %% tags=["hide-input"]
+source(drop_parts)
+
+# %% [markdown]
+# A model that was trained this way should cope with missing parts. Let us try every subset.
+
+# %%
+K = model.head.parts
+trials = pd.DataFrame(
+    {"parts kept": n, "top-1 (%)": 100 * (votes[:, kept].sum(1).argmax(1) == labels).numpy().mean()}
+    for n in range(1, K + 1)
+    for kept in map(list, itertools.combinations(range(K), n))
+)
+
+# %% tags=["hide-input"]
+figure = Figure((5, 3))
+axes = sns.swarmplot(trials, x="parts kept", y="top-1 (%)", size=7, ax=figure.subplots())
+axes.axhline(100 / len(model.classes), color="grey", linestyle=":")
+axes.set_ylim(0, 105)
+figures.show(
+    figure,
+    f"Accuracy on {len(samples)} test critters, a point for each subset. The dotted line is chance.",
+    alt="Points for one to four kept parts, all far above the line of chance.",
+)
+
+# %% [markdown]
+# ## Recap
+#
+# That is the whole model. Modulation lets one classifier read each part in its own way, and
+# dropout makes each part carry evidence by itself. Nothing so far says what a part should *look*
+# like, which is the business of the next two chapters.

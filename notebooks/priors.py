@@ -1,0 +1,181 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#     notebook_metadata_filter: pdisco,-jupytext.text_representation.jupytext_version
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # From concentration to total variation
+#
+# Classification alone would be content with parts that are scattered all over the photo. Some loss
+# has to say what a plausible part looks like. The paper's main idea is to say *less* about that
+# than earlier work did. This chapter needs no network: we draw the maps by hand.
+
+# %% tags=["hide-input"]
+import sys
+
+import pandas as pd
+import seaborn as sns
+import torch
+from matplotlib.figure import Figure
+
+sys.path += [".", ".."]
+from experiments import demos
+from pdisco import figures, losses
+from pdisco.notebook import source
+
+figures.use_style()
+shapes = demos.shapes()
+figures.show(
+    figures.grid([list(shapes.values())], list(shapes)),
+    f"Five candidate parts. Each covers exactly {demos.AREA} patches.",
+    alt="A disc, two wings, a winding snake, a ring, and scattered speckle.",
+)
+
+# %% [markdown]
+# The first four could all be real parts: a head, a pair of wings, a tail, a ring of petals. Only
+# the speckle is nonsense, and a good prior would object to it alone.
+#
+# ## Concentration: stay near your centre
+#
+# PDiscoNet, the paper's predecessor, finds each part's centroid $(c_v^k, c_h^k)$ and charges every
+# patch of the part for its squared distance from there:
+#
+# $$\mathcal{L}_\text{conc} = \frac{1}{K} \sum_{k \le K} \sum_{ij} a^k_{ij}
+# \left[ \Big(\frac{i - c_v^k}{H}\Big)^2 + \Big(\frac{j - c_h^k}{W}\Big)^2 \right] \tag{8}$$
+
+# %% tags=["hide-input"]
+source(losses.concentration, losses._spread)
+
+# %% [markdown]
+# ## Total variation: agree with your neighbours
+#
+# PDiscoFormer charges only for differences between neighbouring patches:
+#
+# $$\mathcal{L}_\text{tv} = \frac{1}{HW} \sum_{k \le K+1} \sum_{ij}
+# \left( |a^k_{i+1,j} - a^k_{ij}| + |a^k_{i,j+1} - a^k_{ij}| \right) \tag{9}$$
+
+# %% tags=["hide-input"]
+source(losses.total_variation)
+
+# %% [markdown]
+# ## What each shape costs
+#
+# Both losses want $K+1$ maps, so each shape gets a background to go with it.
+
+# %%
+def as_maps(part):
+    return torch.stack([part, 1 - part])[None]
+
+
+priors = {"total variation": losses.total_variation, "concentration": losses.concentration}
+costs = pd.DataFrame(
+    {name: {s: float(loss(as_maps(a))) for s, a in shapes.items()} for name, loss in priors.items()}
+)
+costs /= costs.loc["disc"]
+
+# %% tags=["hide-input"]
+figure = Figure((7, 3))
+long = costs.stack().rename_axis(["shape", "prior"]).reset_index(name="cost")
+axes = sns.barplot(long, x="shape", y="cost", hue="prior", ax=figure.subplots())
+axes.set(ylabel="cost, in discs")
+for bars in axes.containers:
+    axes.bar_label(bars, fmt="%.1f")
+figures.show(
+    figure,
+    "Each loss on each shape, as a multiple of what it charges the disc.",
+    alt="A bar chart. Concentration charges every shape but the disc heavily; total variation "
+    "singles out the speckle.",
+)
+
+# %% [markdown]
+# Concentration can hardly tell two tidy wings from noise: both lie far from their centroid. Total
+# variation makes the speckle the dearest by far. It is not neutral about the rest, though, and we
+# will come back to the snake.
+#
+# ## Which way each loss pushes
+#
+# The gradient with respect to a map shows where the loss wants less of the part, and where more.
+
+# %%
+def gradient(loss, part):
+    part = part.clone().requires_grad_()
+    loss(as_maps(part)).backward()
+    return part.grad
+
+
+gradients = [[gradient(loss, a) for a in shapes.values()] for loss in priors.values()]
+
+# %% tags=["hide-input"]
+figures.show(
+    demos.signed(gradients, shapes, list(priors)),
+    "Orange: the loss wants less of the part here. Blue: it wants more.",
+    alt="Total variation acts only along each shape's outline. Concentration is a bowl that covers "
+    "the whole image, lowest at the centroid.",
+)
+
+# %% [markdown]
+# Total variation is local: it acts on the outline, and does not care where the other wing is.
+# Concentration is a bowl around the centroid, which for the wings and the ring is a spot *outside*
+# the part. It is also never negative, so it would like the part to vanish altogether.
+#
+# ## Letting each loss have its way
+#
+# Now descend. In a real model the features hold a part in place, so here too each map pays for
+# straying from its first shape, and its area is held fixed. We then turn the prior's weight up.
+
+# %% tags=["hide-input"]
+source(demos.descend)
+
+# %% tags=["hide-input"]
+rows = {
+    f"{name.split()[0]} × {weight}": [demos.descend(loss, weight, a) for a in shapes.values()]
+    for (name, loss), weights in zip(priors.items(), [(0.2, 1), (6, 30)], strict=True)
+    for weight in weights
+}
+titles = [title.replace("total", "total var.") for title in rows]
+figures.show(
+    figures.grid(list(rows.values()), list(shapes), titles),
+    "Where descent ends, under a mild and a strong weight of each prior.",
+    alt="Total variation wipes out the speckle and keeps the wings. Concentration pulls every "
+    "shape towards one blob in the middle.",
+)
+
+# %% [markdown]
+# Mild total variation dissolves the speckle and leaves the real parts standing. Concentration eats
+# the wings and the snake from their tips inwards, and grows a blob where there was nothing, while
+# the speckle near the centre survives.
+#
+# ## Total variation has a price too
+#
+# On a hard map, total variation is the length of the boundary. Stretch a bar of fixed area, or move
+# two squares apart, and watch both losses.
+
+# %% tags=["hide-input"]
+figure = Figure((8, 3))
+families = {"length of a bar of 64 patches": demos.bars(), "gap between two squares": demos.pairs()}
+for axes, (label, family) in zip(figure.subplots(1, 2), families.items(), strict=True):
+    for name, loss in priors.items():
+        values = torch.stack([loss(as_maps(a)) for a in family.values()])
+        sns.lineplot(x=list(family), y=values / values[0], label=name, marker="o", ax=axes)
+    axes.set(xlabel=f"{label} (patches)", ylabel="cost, against the first", yscale="log")
+    axes.yaxis.set_major_formatter("{x:g}")
+figures.show(
+    figure,
+    "Distance is free under total variation, but length is not.",
+    alt="Both losses rise with a bar's length, concentration faster. With the gap between two "
+    "squares only concentration rises.",
+)
+
+# %% [markdown]
+# ## Recap
+#
+# Concentration charges for spread, and grows with the *square* of a part's extent. Total variation
+# charges for boundary, grows only in proportion to length, and ignores the distance between pieces.
+# So it should be kinder to wings, and less unkind to tails. Whether that makes for better parts in
+# a trained model is a matter for experiment, and [the ablation](ablation.ipynb) is that experiment.
