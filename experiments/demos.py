@@ -86,7 +86,12 @@ def diagram() -> Figure:
     stages = [
         ("images x", "B × 3 × S × S", "backbone (1)", ""),
         ("features z", "B × D × H × W", "prototypes and softmax (2, 3)", ""),
-        ("maps a", "B × (K+1) × H × W", "pooling of z (4)", "total variation, entropy,\npresence, equivariance"),
+        (
+            "maps a",
+            "B × (K+1) × H × W",
+            "pooling of z (4)",
+            "total variation, entropy,\npresence, equivariance",
+        ),
         ("part vectors v", "B × (K+1) × D", "modulation (5)", ""),
         ("modulated vectors", "B × (K+1) × D", "part dropout and votes (6, 7)", "orthogonality"),
         ("logits y", "B × C", "", "classification"),

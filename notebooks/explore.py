@@ -59,7 +59,9 @@ pdisco.explore(both_priors("critters"), gallery.photos("critters"))
 
 # %% tags=["remove-input"]
 if birds := gallery.photos("cub"):
-    display(Markdown("**Birds**, from CUB-200-2011 by Wah, Branson, Welinder, Perona and Belongie."))
+    display(
+        Markdown("**Birds**, from CUB-200-2011 by Wah, Branson, Welinder, Perona and Belongie.")
+    )
     display(pdisco.explore(both_priors("birds"), birds))
 display(Markdown(gallery.note("flowers", "cub")))
 

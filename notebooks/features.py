@@ -53,7 +53,9 @@ z.shape  # photos, D, H, W
 
 # %%
 queries = {"the heart": (8, 7), "a petal": (4, 8), "a corner": (0, 0)}
-likeness = [F.cosine_similarity(z[0], z[0, :, i, j, None, None], dim=0) for i, j in queries.values()]
+likeness = [
+    F.cosine_similarity(z[0], z[0, :, i, j, None, None], dim=0) for i, j in queries.values()
+]
 
 # %% tags=["hide-input"]
 figure = figures.grid([[views.centre_crop(flower, 280), *likeness]], ["photo", *queries])

@@ -68,6 +68,7 @@ source(losses.total_variation)
 #
 # Both losses want $K+1$ maps, so each shape gets a background to go with it.
 
+
 # %%
 def as_maps(part):
     return torch.stack([part, 1 - part])[None]
@@ -101,6 +102,7 @@ figures.show(
 # ## Which way each loss pushes
 #
 # The gradient with respect to a map shows where the loss wants less of the part, and where more.
+
 
 # %%
 def gradient(loss, part):

@@ -92,7 +92,9 @@ class Config(BaseModel):
 
     epochs: int = _setting(4, "passes over the training photos; 0 scores the start alone", ge=0)
     batch_size: Count = _setting(16, "photos in a step, over all processes and accumulation")
-    min_steps: Count = _setting(48, "an epoch repeats a small data set until it has this many steps")
+    min_steps: Count = _setting(
+        48, "an epoch repeats a small data set until it has this many steps"
+    )
     backbone_lr: Weight = _setting(1e-6, "Adam's rate at batch 16; scaled by sqrt(batch_size/16)")
     prototype_lr: Weight = _setting(1e-3, "the same for the prototypes")
     head_lr: Weight = _setting(1e-2, "the same for the modulation and the classifier")

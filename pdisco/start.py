@@ -41,7 +41,9 @@ def from_patches(x: Tensor, m: Tensor, parts: int, seed: int) -> Tensor:
         labels = cluster(y.unflatten(0, m.shape), m, parts, seed).flatten()
     w, b = _discriminants(y, labels, parts + 1)
     scale = LOGIT_SPREAD / (y @ w.T).std().clamp(min=1e-6)
-    return torch.tensor(pca.mean_) + _as_prototypes(scale * w, scale * b) @ torch.tensor(pca.components_)
+    return torch.tensor(pca.mean_) + _as_prototypes(scale * w, scale * b) @ torch.tensor(
+        pca.components_
+    )
 
 
 def cluster(y: Tensor, m: Tensor, parts: int, seed: int) -> Tensor:

@@ -203,6 +203,8 @@ def test_on_a_gpu(photos, recipe, precision):
 
 def test_an_epoch_repeats_a_small_data_set_and_shares_it_between_processes():
     config = Config(batch_size=8, min_steps=5, processes=2)
-    first, second = ([i for piece, _ in loop.plan_epoch(config, 16, 0, p) for i in piece] for p in (0, 1))
+    first, second = (
+        [i for piece, _ in loop.plan_epoch(config, 16, 0, p) for i in piece] for p in (0, 1)
+    )
     assert sorted(first + second) == sorted(3 * list(range(16)))
     assert not set(first[:8]) & set(second[:8])

@@ -1,0 +1,28 @@
+format: jb-book
+root: notebooks/intro
+parts:
+  - caption: The method
+    chapters:
+      - file: notebooks/features
+      - file: notebooks/maps
+      - file: notebooks/modulation
+      - file: notebooks/priors
+      - file: notebooks/losses
+  - caption: The evidence
+    chapters:
+      - file: notebooks/train
+      - file: notebooks/results
+      - file: notebooks/ablation
+      - file: notebooks/explore
+  - caption: The manual
+    chapters:
+      - file: book/manual/install
+      - file: book/manual/parameters
+      - file: book/manual/datasets
+      - file: book/manual/photos
+      - file: book/manual/reproduce
+      - file: book/manual/runs
+      - file: book/manual/benchmarks
+      - file: book/manual/differences
+      - file: book/manual/api
+      - file: book/bibliography

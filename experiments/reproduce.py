@@ -1,0 +1,57 @@
+"""The command for each published row of PDiscoFormer."""
+
+from typing import Any
+
+from experiments import plan, records
+
+LEFT_OUT_IN_THE_PAPER = {
+    "no background presence (p0)": "background presence",
+    "no foreground presence (p1)": "foreground presence",
+    "no entropy": "entropy",
+    "no equivariance": "equivariance",
+    "no orthogonality": "orthogonality",
+    "no total variation": "total variation",
+    "no per-part LayerNorm": "modulation",
+    "no part dropout": "part dropout",
+    "no Gumbel (plain softmax)": "Gumbel noise",
+}
+VARIANTS: dict[str, dict[str, Any]] = {
+    "": {},
+    "fully frozen ViT-B": {"freeze_backbone": True},
+    "ResNet-101": {"backbone": "resnet101.tv_in1k", "backbone_lr": 1e-4},
+    **{theirs: plan.LEFT_OUT[ours] for theirs, ours in LEFT_OUT_IN_THE_PAPER.items()},
+}
+
+
+def rows() -> list[tuple[Any, dict[str, Any]]]:
+    """Each published row, with the settings that reproduce it."""
+    found = []
+    for row in records.published().itertuples():
+        method, _, variant = row.method.partition(", ")
+        if method == "PDiscoFormer":
+            settings = {"recipe": "paper", "dataset": row.dataset, "parts": row.parts}
+            size = {"image_size": 448} if (variant, row.dataset) == ("ResNet-101", "cub") else {}
+            found.append((row, settings | VARIANTS[variant] | size))
+    return found
+
+
+def command(settings: dict[str, Any]) -> str:
+    flags = (f"--{name.replace('_', '-')} {str(value).lower()}" for name, value in settings.items())
+    return f"pdisco train {' '.join(flags)}"
+
+
+def markdown() -> str:
+    """A block of commands for each source, each under the figures to expect."""
+    names = {"top1": "top-1", "foreground_iou": "IoU", "nmi": "NMI", "ari": "ARI"}
+    names["keypoint_error"] = "keypoint error"
+    blocks: dict[str, list[str]] = {}
+    for row, settings in sorted(rows(), key=lambda pair: pair[0].dataset):
+        scores = [
+            f"{text} {getattr(row, m):.1f}" for m, text in names.items() if getattr(row, m) >= 0
+        ]
+        comment = f"# {row.method}: {', '.join(scores)}"
+        blocks.setdefault(row.source, []).append(f"{comment}\n{command(settings)}\n")
+    return "\n".join(
+        f"### {source[0].upper()}{source[1:]}\n\n```bash\n{''.join(lines)}```\n"
+        for source, lines in blocks.items()
+    )
