@@ -72,7 +72,7 @@ def _discriminants(y: Tensor, labels: Tensor, clusters: int) -> tuple[Tensor, Te
     scatter = (y - centres[labels]).T.cov()
     ridge = (SHRINKAGE * scatter.diagonal().mean() + 1e-6) * torch.eye(len(scatter))
     w = torch.linalg.solve((1 - SHRINKAGE) * scatter + ridge, centres.T).T
-    return w, -(w * centres).sum(1) / 2
+    return w, (members.mean(0) + 1e-6).log() - (w * centres).sum(1) / 2
 
 
 def _as_prototypes(w: Tensor, b: Tensor) -> Tensor:

@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from helpers import HUB, TINY, write_photos
 
+pytest_plugins = ["browsing"]
+
 if not HUB:
     os.environ["HF_HUB_OFFLINE"] = "1"
 

@@ -42,9 +42,9 @@ def environment(**extra):
 
 
 def call(*command, **options):
-    options = {"env": environment(), "stdin": subprocess.DEVNULL} | options
+    options = {"env": environment(), "stdin": subprocess.DEVNULL, "timeout": PATIENCE} | options
     command = [str(word) for word in command]
-    return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, **options)
+    return subprocess.run(command, capture_output=True, text=True, **options)
 
 
 def wait_for(condition, process):

@@ -1,0 +1,165 @@
+"""Every notebook runs on a tiny backbone, and the training notebook behaves in a terminal."""
+
+import ast
+import json
+import os
+import pty
+import shutil
+import subprocess
+from pathlib import Path
+
+import jupytext
+import nbformat
+import papermill
+import papermill.cli
+import pytest
+from helpers import BIN, PATIENCE, ROOT, TINY, call, environment
+
+import pdisco
+from experiments import plan, records
+from pdisco.papermill_engine import VALUES
+
+NOTEBOOKS = ROOT / "notebooks"
+NAMES = sorted(path.stem for path in NOTEBOOKS.glob("*.py"))
+STORED = str(ROOT / "tests" / "stored" / "format-1")
+TINY_HEADS = {
+    **dict.fromkeys(("features", "maps", "modulation"), {"head": STORED}),  # noqa: RUF024
+    "explore": {"heads": {name: [STORED, STORED] for name in ("flowers", "birds", "critters")}},
+}
+
+
+def options(**settings):
+    return [word for name, value in settings.items() for word in ("-p", name, str(value))]
+
+
+def outputs(notebook):
+    return [output for cell in notebook.cells for output in cell.get("outputs", [])]
+
+
+def shown(notebook):
+    return "".join(str(value) for o in outputs(notebook) for value in o.get("data", {}).values())
+
+
+def execute(name, monkeypatch, **parameters):
+    monkeypatch.setenv("PATH", environment()["PATH"])
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    source = NOTEBOOKS / f"{name}.ipynb"
+    return papermill.execute_notebook(source, "out.ipynb", parameters, progress_bar=False)
+
+
+@pytest.fixture
+def train_notebook():
+    """A copy, so that a fault cannot damage the real one."""
+    copy = Path(shutil.copy(NOTEBOOKS / "train.ipynb", "."))
+    yield copy
+    assert copy.read_bytes() == (NOTEBOOKS / "train.ipynb").read_bytes()
+
+
+def in_a_terminal(*command, **settings):
+    ours, theirs = pty.openpty()
+    streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
+    process = subprocess.Popen([*map(str, command)], env=environment(**settings), **streams)
+    os.close(theirs)
+    screen = b""
+    with open(ours, "rb", buffering=0) as terminal:
+        try:
+            while piece := terminal.read(4096):
+                screen += piece
+        except OSError:  # How Linux says that the other side has closed.
+            pass
+    return process.wait(PATIENCE), screen.decode()
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_each_pair_is_in_step(name):
+    script, notebook = (jupytext.read(NOTEBOOKS / f"{name}.{kind}") for kind in ("py", "ipynb"))
+
+    def essence(nb):
+        cells = [(c.cell_type, c.source, c.metadata.get("tags")) for c in nb.cells]
+        return cells, nb.metadata.get("pdisco"), nb.metadata.kernelspec.name
+
+    assert essence(script) == essence(notebook), "run `make notebooks`"
+    assert not outputs(notebook)
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name != "train"])
+def test_each_chapter_runs_without_data_sets_or_the_hub(name, monkeypatch):
+    notebook = execute(name, monkeypatch, **TINY_HEADS.get(name, {}))
+    assert "<img" in shown(notebook) or "pdisco-explorer" in shown(notebook)
+    assert not [o.text for o in outputs(notebook) if o.get("name") == "stderr"]
+
+
+def test_the_ablation_runs_a_small_grid_and_skips_what_is_recorded(photos, monkeypatch):
+    settings = TINY | {"epochs": 1, "parts": 2}
+    asked = {"dataset": str(photos), "seeds": 2, "settings": settings}
+    studies = ["priors", "sweep", "best"]
+    notebook = execute("ablation", monkeypatch, run="true", results="r", studies=studies, **asked)
+    grid = plan.Grid(results=Path("r"), **asked)
+    assert [len(records.table(getattr(grid, s)(), Path("r"))) for s in studies] == [12, 20, 8]
+    assert shown(notebook).count("<figure>") >= 3
+
+    monkeypatch.setattr(pdisco, "train", lambda *_, **__: pytest.fail("trained again"))
+    records.record([*grid.priors(), *grid.sweep(), *grid.best()], Path("r"))
+
+
+def test_the_parameters_cell_lists_every_setting_and_leaves_the_defaults():
+    cells = jupytext.read(NOTEBOOKS / "train.py").cells
+    (cell,) = (c for c in cells if "parameters" in c.metadata.get("tags", []))
+    given = {line.targets[0].id: line.value.value for line in ast.parse(cell.source).body}
+    assert set(given) == set(pdisco.Config.model_fields)
+    assert pdisco.Config(**given) == pdisco.Config()
+
+
+def test_our_table_of_papermills_options_is_papermills():
+    taking_values = [p for p in papermill.cli.papermill.params if not getattr(p, "is_flag", True)]
+    assert {flag: p.nargs for p in taking_values for flag in p.opts} == VALUES
+
+
+def test_papermill_needs_no_output_path_in_a_terminal(train_notebook, photos):
+    settings = options(dataset=photos, gumbel="false", **TINY)
+    status, screen = in_a_terminal(BIN / "papermill", train_notebook, *settings)
+    assert status == 0, screen
+    (folder,) = Path("runs").iterdir()
+    for expected in ("Epoch 1/3", "Epoch 3/3", "top1", f"Run folder: {folder}"):
+        assert expected in screen
+    assert pdisco.Run(folder).config.gumbel is False
+    assert shown(nbformat.read(folder / "train.ipynb", 4)).count("<figure>") == 3
+
+
+def test_papermill_keeps_the_source_with_piped_stdin(train_notebook, photos):
+    command = [BIN / "papermill", train_notebook, *options(dataset=photos, out="here", **TINY)]
+    result = call(*command, stdin=None, input="")
+    assert result.returncode == 0, result.stderr
+    assert Path("here/train.ipynb").exists()
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ({"part": 4}, "There is no parameter part. Did you mean parts?"),
+        ({"prior": "concentraton"}, "Did you mean concentration?"),
+    ],
+)
+def test_a_bad_parameter_ends_with_one_line(train_notebook, setting, message):
+    settings = options(dataset="flowers", **setting)
+    status, screen = in_a_terminal(BIN / "papermill", train_notebook, *settings)
+    assert status == 1
+    assert message in screen.strip().splitlines()[-1]
+    assert "Traceback" not in screen
+    assert not os.listdir(os.environ["PDISCO_DATA"])
+
+
+def test_other_notebooks_meet_stock_papermill():
+    status, screen = in_a_terminal(BIN / "papermill", shutil.copy(NOTEBOOKS / "priors.ipynb", "."))
+    assert status == 2
+    assert "OUTPUT_PATH" in screen
+
+
+@pytest.mark.hub
+def test_the_main_job_finds_real_flowers(train_notebook, samples):
+    command = [BIN / "papermill", train_notebook, "-p", "dataset", "flowers"]
+    status, screen = in_a_terminal(*command, PDISCO_DATA=str(samples))
+    assert status == 0, screen
+    metrics = json.loads(next(Path("runs").glob("*/metrics.json")).read_bytes())
+    assert metrics["top1"] > 90
+    assert metrics["foreground_iou"] > 65  # Calling everything foreground scores under 50.

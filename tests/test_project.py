@@ -1,0 +1,97 @@
+"""The files around the library say what the library does."""
+
+import json
+import shlex
+import shutil
+import sys
+import sysconfig
+import tomllib
+import zipfile
+from pathlib import Path
+
+import pytest
+import yaml
+from helpers import ROOT, TINY, call, flags
+from torch.distributed.run import get_args_parser
+
+from experiments import reproduce
+from pdisco import Config, cli, training
+
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+
+
+def test_conda_installs_what_pip_does():
+    *conda, pip = yaml.safe_load((ROOT / "environment.yml").read_bytes())["dependencies"]
+    renamed = {c.replace("pytorch", "torch").replace("matplotlib-base", "matplotlib") for c in conda}
+    wanted = {*PROJECT["dependencies"], *PROJECT["optional-dependencies"]["book"]}
+    assert renamed - wanted == {"python=3.11", "pip"}
+    assert wanted - renamed == {"sphinx-mathjax-offline>=0.0.2"}  # Only pip has this one.
+    assert pip == {"pip": ["--editable .[book]"]}
+
+
+def test_the_core_leaves_out_the_books_toolchain():
+    assert not [d for d in PROJECT["dependencies"] if d.startswith(("jupy", "papermill", "sphinx"))]
+
+
+def test_torchrun_passes_every_flag_on():
+    ours = flags(**Config().model_dump())
+    assert get_args_parser().parse_args(["-m", "pdisco", "train", *ours]).training_script_args == [
+        "train",
+        *ours,
+    ]
+
+
+def test_the_command_for_each_published_row_is_accepted():
+    rows = reproduce.rows()
+    assert len(rows) == 9 + 18 + 18 + 3  # Tables 1, 2 and C, and the model zoo.
+    for row, settings in rows:
+        arguments = vars(cli._parser().parse_args(shlex.split(reproduce.command(settings))[1:]))
+        assert arguments.pop("command") == "train"
+        config = Config(**arguments)
+        assert (config.recipe, config.dataset, config.parts) == ("paper", row.dataset, row.parts)
+        training.check(config)
+
+
+@pytest.fixture(scope="module")
+def checkout(tmp_path_factory):
+    """A small git repository with what the package is built from."""
+    root = tmp_path_factory.mktemp("checkout")
+    shutil.copytree(ROOT / "pdisco", root / "pdisco", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, root)
+    who = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
+    for command in (["init"], ["add", "."], [*who, "commit", "-m", "Test"]):
+        assert call("git", "-C", root, *command).returncode == 0
+    return root
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_installed_package_trains_predicts_and_explores(source, checkout, photos):
+    def succeed(*command):
+        result = call(*command)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    package = f"git+{checkout.as_uri()}"
+    if source == "wheel":
+        succeed(sys.executable, "-m", "build", "--wheel", "--outdir", "dist", checkout)
+        (package,) = Path("dist").glob("*.whl")
+        assert {name.split("/")[0] for name in zipfile.ZipFile(package).namelist()} == {
+            "pdisco",
+            f"pdisco-{PROJECT['version']}.dist-info",
+        }
+    # The new environment borrows our torch, but not the .pth file that points at the checkout.
+    succeed(sys.executable, "-m", "venv", "env")
+    succeed("env/bin/pip", "install", "--no-deps", package)
+    (site,) = Path("env/lib").glob("*/site-packages")
+    (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+
+    succeed("env/bin/pdisco", "train", *flags(dataset=photos, out="run", **TINY))
+    assert json.loads(Path("run/provenance.json").read_bytes())["commit"] is None
+    succeed("env/bin/pdisco", "predict", "flowers", photos / "red", "--out", "found")
+    assert len(list(Path("found/overlays").iterdir())) == 10
+    script = "import pdisco; print(pdisco.__file__, pdisco.explore().to_html())"
+    printed = succeed("env/bin/python", "-c", script)
+    assert printed.startswith(str(site.resolve()))
+    assert "Draw Gumbel noise" in printed
