@@ -57,7 +57,7 @@ def _choose(dataset: pdisco.data.Dataset, model: Any) -> dict[Sample, str]:
 def record() -> None:
     arrays: dict[str, Any] = {}
     for name, parts in plan.PARTS.items():
-        base = Config(dataset=name, parts=parts, image_size=SIZE)
+        base = Config(dataset=name, parts=parts, image_size=SIZE, **plan.PUBLISHED)
         model = records.train(base).model
         chosen = _choose(pdisco.data.load(name), model)
         arrays[f"{name}/photos"] = [sample.path.name for sample in chosen]

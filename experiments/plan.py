@@ -11,13 +11,15 @@ import pandas as pd
 from experiments import RESULTS, records
 from experiments.records import Experiment
 from pdisco import Config
-from pdisco.config import LOSSES
+from pdisco.config import LOSSES, PAPER
 
 PARTS = {"flowers": 4, "cub": 8, "critters": 4}
 PRIORS = {"tv": "total variation", "concentration": "concentration", "none": "no prior"}
 STARTS = {"kmeans": "k-means", "random": "random"}
 WEIGHT_OF = {"tv": "total_variation_weight", "concentration": "concentration_weight"}
 PUBLISHED_WEIGHT = {"tv": 1.0, "concentration": 1000.0}
+# The defaults hardly move the prototypes from their start, which would hide what a prior does.
+PUBLISHED = {n: PAPER[n] for n in ("prototype_lr", "total_variation_weight", "entropy_weight")}
 FACTORS = (0.01, 0.1, 1, 10, 100)
 RESNET = "timm/resnet50.a1_in1k"
 LEFT_OUT: dict[str, dict[str, Any]] = {
@@ -31,7 +33,9 @@ LEFT_OUT["total variation"] = {"prior": "none"}
 # What the `fast` recipe changes, each put back to the paper's choice.
 DEPARTURES: dict[str, dict[str, Any]] = {
     "nothing": {},
-    "random start": {"prototype_start": "random"},
+    "the weights": {name: PUBLISHED[name] for name in ("total_variation_weight", "entropy_weight")},
+    "the weights and the rate": PUBLISHED,
+    "those, and a random start": PUBLISHED | {"prototype_start": "random"},
     "joint modulation": {"modulation": "joint"},
 }
 
@@ -53,7 +57,7 @@ class Grid:
 
     def _runs(self, dataset: str, seeds: int, labels: dict, **changes: Any) -> Iterator[Experiment]:
         base = {"dataset": dataset, "recipe": self.recipe, "parts": PARTS.get(dataset, 4)}
-        base |= {"image_size": 224} if self.recipe == "fast" else {}
+        base |= {"image_size": 224, **PUBLISHED} if self.recipe == "fast" else {}
         for seed in range(min(seeds, self.seeds)):
             config = Config(**base | self.settings | changes | {"seed": seed})
             yield Experiment({"dataset": dataset} | labels, config)
@@ -125,9 +129,10 @@ def unnormalised(split: str) -> Iterator[Experiment]:
 
 
 def departures() -> Iterator[Experiment]:
-    for dataset, name in product(("flowers", "cub"), DEPARTURES):
-        labels = {"put back": name}
-        yield from Grid()._runs(dataset, 3, labels, split="val", **DEPARTURES[name])
+    for dataset, name, seed in product(("flowers", "cub"), DEPARTURES, range(3)):
+        config = Config(dataset=dataset, parts=PARTS[dataset], image_size=224, split="val")
+        labels = {"dataset": dataset, "put back": name}
+        yield Experiment(labels, config.replace(seed=seed, **DEPARTURES[name]))
 
 
 STUDIES = {

@@ -26,7 +26,7 @@ import torch
 import torch.nn.functional as F
 
 import pdisco
-from pdisco import backbones, figures, losses, start, views
+from pdisco import backbones, figures, start, views
 from pdisco.explorer import EXAMPLE_PHOTO
 from pdisco.notebook import source
 from pdisco.photos import open_photo
@@ -103,8 +103,7 @@ figures.show(
 source(start.cluster)
 
 # %%
-m = losses.border_mask(*z.shape[2:]).flatten().expand(len(patches), -1)
-labels = start.cluster(patches, m, parts=4, seed=0).unflatten(1, z.shape[2:])
+labels = start.cluster(z[1:].permute(0, 2, 3, 1), parts=4, seed=0)
 
 # %% tags=["hide-input"]
 clusters = F.one_hot(labels, 5).permute(0, 3, 1, 2)

@@ -35,11 +35,8 @@ PAPER = {
     "min_steps": 1,
     "halve_every": 4,
     "prototype_lr": 1e-3,
-    "head_lr": 1e-2,
     "total_variation_weight": 1.0,
-    "concentration_weight": 1000.0,
     "entropy_weight": 1.0,
-    "background_presence_weight": 2.0,
 }
 FOR_BIRDS = {"fast": {"image_size": 448}, "paper": {"image_size": 518, "batch_size": 32}}
 
@@ -82,9 +79,9 @@ class Config(BaseModel):
     part_dropout: float = _setting(0.3, "chance that a part is hidden in training", ge=0, lt=1)
 
     classification_weight: Weight = _setting(1.0, "weight of the cross-entropy")
-    total_variation_weight: Weight = _setting(1.0, "weight of the prior, where it is tv")
+    total_variation_weight: Weight = _setting(0.2, "weight of the prior, where it is tv")
     concentration_weight: Weight = _setting(1000.0, "the same, where it is concentration")
-    entropy_weight: Weight = _setting(1.0, "weight of the entropy loss")
+    entropy_weight: Weight = _setting(0.2, "weight of the entropy loss")
     background_presence_weight: Weight = _setting(2.0, "weight of the background's presence")
     foreground_presence_weight: Weight = _setting(1.0, "weight of the parts' presence")
     orthogonality_weight: Weight = _setting(1.0, "weight of the orthogonality loss")
@@ -96,7 +93,7 @@ class Config(BaseModel):
         48, "an epoch repeats a small data set until it has this many steps"
     )
     backbone_lr: Weight = _setting(1e-6, "Adam's rate at batch 16; scaled by sqrt(batch_size/16)")
-    prototype_lr: Weight = _setting(1e-3, "the same for the prototypes")
+    prototype_lr: Weight = _setting(1e-5, "the same for the prototypes")
     head_lr: Weight = _setting(1e-2, "the same for the modulation and the classifier")
     halve_every: Count = _setting(1, "epochs between halvings of the rates")
     clip_norm: float = _setting(2.0, "largest norm of the gradient", gt=0)

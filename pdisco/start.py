@@ -16,53 +16,59 @@ from pdisco.data import Sample
 from pdisco.features import Features
 from pdisco.losses import border_mask
 
-PHOTOS, PATCHES_PER_PHOTO, COMPONENTS, SHRINKAGE = 200, 100, 64, 0.3
+MOST_PHOTOS, MOST_PATCHES, FITTED_PATCHES = 200, 100_000, 10_000
+COMPONENTS, SHRINKAGE = 128, 0.3
 # The standard deviation of the first logits. Raw centres would saturate the softmax.
-LOGIT_SPREAD = 4.0
+LOGIT_SPREAD = 3.0
 
 
 def from_kmeans(features: Features, train: Sequence[Sample], parts: int, seed: int) -> Tensor:
-    """Prototypes (K+1, D) from a random sample of the training photos' patches."""
-    rng = np.random.default_rng(seed)
-    photos = [train[i] for i in rng.permutation(len(train))[:PHOTOS]]
-    m = border_mask(*features.shape[:2]).flatten()
-    where = torch.tensor(np.stack([rng.permutation(len(m))[:PATCHES_PER_PHOTO] for _ in photos]))
-    grids = (z for _, batch in features.stream(photos) for z in batch)
-    x = torch.stack([z.flatten(1).T.cpu()[i] for z, i in zip(grids, where, strict=True)])
-    return from_patches(x.float(), m[where], parts, seed)
+    """Prototypes (K+1, D) from a random sample of the training photos."""
+    count = min(MOST_PHOTOS, MOST_PATCHES // features.shape[0] ** 2)
+    photos = [train[i] for i in np.random.default_rng(seed).permutation(len(train))[:count]]
+    grids = [z.permute(0, 2, 3, 1).float().cpu() for _, z in features.stream(photos)]
+    return from_patches(torch.cat(grids), parts, seed)
 
 
-def from_patches(x: Tensor, m: Tensor, parts: int, seed: int) -> Tensor:
-    """Patches (B, N, D) and the border mask at each (B, N) → prototypes (K+1, D)."""
+def from_patches(x: Tensor, parts: int, seed: int) -> Tensor:
+    """Patches (B, H, W, D) → prototypes (K+1, D)."""
     # With several threads, sums come in any order. Plain photos draw warnings of equal patches.
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
-        pca = PCA(min(COMPONENTS, m.numel(), x.shape[2]), random_state=seed)
-        y = torch.tensor(pca.fit_transform(x.flatten(0, 1).numpy()))
-        labels = cluster(y.unflatten(0, m.shape), m, parts, seed).flatten()
-    w, b = _discriminants(y, labels, parts + 1)
+        some = _some(x.flatten(0, 2))
+        pca = PCA(min(COMPONENTS, *some.shape), random_state=seed).fit(some)
+        mean, axes = torch.tensor(pca.mean_), torch.tensor(pca.components_)
+        y = x @ axes.T - mean @ axes.T
+        labels = cluster(y, parts, seed).flatten()
+    w, b = _discriminants(y.flatten(0, 2), labels, parts + 1)
     scale = LOGIT_SPREAD / (y @ w.T).std().clamp(min=1e-6)
-    return torch.tensor(pca.mean_) + _as_prototypes(scale * w, scale * b) @ torch.tensor(
-        pca.components_
-    )
+    return mean + _as_prototypes(scale * w, scale * b) @ axes
 
 
-def cluster(y: Tensor, m: Tensor, parts: int, seed: int) -> Tensor:
-    """Patches (B, N, D) and the border mask at each (B, N) → labels (B, N); K is the background."""
-    # Begun at the middle and the rim of the photos, 2-means splits object from background.
-    halves = torch.stack([y[m >= m.median()].mean(0), y[m <= m.median()].mean(0)])
-    foreground = _kmeans(y.flatten(0, 1), 2, init=halves.numpy(), n_init=1).view(m.shape) == 1
+def cluster(y: Tensor, parts: int, seed: int) -> Tensor:
+    """Patches (B, H, W, D) → labels (B, H, W), where K is the background."""
+    # Begun at the rim and the middle of the photos, 2-means splits background from object.
+    m = border_mask(*y.shape[1:3])
+    halves = torch.stack([y[:, where].mean((0, 1)) for where in (m >= m.median(), m <= m.median())])
+    split = _kmeans(y.flatten(0, 2), 2, init=halves.numpy(), n_init=1).view(y.shape[:3]).float()
+    # Most of a patch's neighbours must agree, and more near the rim. This trims the object's halo.
+    foreground = split * F.avg_pool2d(split, 3, 1, 1, count_include_pad=False) > (1 + m) / 2
     # What a whole object has in common is its species; without that, patches group by part.
     inside = foreground[..., None]
-    own_mean = (y * inside).sum(1, keepdim=True) / inside.sum(1, keepdim=True).clamp(min=1)
-    within = F.normalize(y - own_mean, dim=2)[foreground]
-    labels = torch.full(m.shape, parts)
+    own_mean = (y * inside).sum((1, 2), True) / inside.sum((1, 2), True).clamp(min=1)
+    within = F.normalize((y - own_mean)[foreground])
+    labels = torch.full(foreground.shape, parts)
     if len(within) >= parts:
         labels[foreground] = _kmeans(within, parts, n_init=4, random_state=seed)
     return labels
 
 
+def _some(rows: Tensor) -> np.ndarray:
+    return rows.numpy()[np.random.default_rng(0).permutation(len(rows))[:FITTED_PATCHES]]
+
+
 def _kmeans(y: Tensor, clusters: int, **options: Any) -> Tensor:
-    return torch.tensor(KMeans(clusters, max_iter=40, **options).fit_predict(y.numpy())).long()
+    kmeans = KMeans(clusters, max_iter=40, **options).fit(_some(y))
+    return torch.tensor(kmeans.predict(y.numpy())).long()
 
 
 def _discriminants(y: Tensor, labels: Tensor, clusters: int) -> tuple[Tensor, Tensor]:

@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+
 from helpers import HUB, TINY, write_photos
 
 pytest_plugins = ["browsing"]

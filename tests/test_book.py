@@ -7,6 +7,7 @@ from urllib.parse import unquote, urlparse
 
 import pytest
 import yaml
+
 from helpers import BIN, ROOT, call, environment
 
 TOC = yaml.safe_load((ROOT / "_toc.yml").read_bytes())

@@ -1,9 +1,9 @@
 import sys
 
 import pytest
-from helpers import call
 
 import pdisco
+from helpers import call
 from pdisco import Config, PdiscoError
 from pdisco.cli import main
 

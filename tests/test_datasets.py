@@ -5,10 +5,10 @@ import uuid
 
 import numpy as np
 import pytest
-from helpers import TINY, picture
 from PIL import Image
 
 import pdisco
+from helpers import TINY, picture
 from pdisco import PdiscoError, data
 from pdisco.data import critters, flowers, partimagenet
 from pdisco.evaluation import cropped_keypoints

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import picture
 from scipy.io import savemat
 
+from helpers import picture
 from pdisco import PdiscoError, data
 from pdisco.cli import main
 from pdisco.data.download import REMOTES

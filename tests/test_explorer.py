@@ -8,10 +8,10 @@ from pathlib import Path
 import nbformat
 import pytest
 import torch
-from helpers import BIN, PATIENCE, TINY, environment, picture, wait_for, write_photos
 from playwright.sync_api import expect
 
 import pdisco
+from helpers import BIN, PATIENCE, TINY, environment, picture, wait_for, write_photos
 from pdisco import PdiscoError, views
 
 MARKUP = "<img src=x onerror=alert(1)>"

@@ -3,8 +3,8 @@ import math
 
 import pytest
 import torch
-from helpers import REFERENCE
 
+from helpers import REFERENCE
 from pdisco import losses
 
 CASE = json.loads((REFERENCE / "losses.json").read_text())

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 import torch
-from helpers import REFERENCE
 from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 
+from helpers import REFERENCE
 from pdisco import metrics, shapes
 
 

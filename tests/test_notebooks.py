@@ -13,10 +13,10 @@ import nbformat
 import papermill
 import papermill.cli
 import pytest
-from helpers import BIN, PATIENCE, ROOT, TINY, call, environment
 
 import pdisco
 from experiments import plan, records
+from helpers import BIN, PATIENCE, ROOT, TINY, call, environment
 from pdisco.papermill_engine import VALUES
 
 NOTEBOOKS = ROOT / "notebooks"

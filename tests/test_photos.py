@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import TINY, picture, write_photos
 from PIL import Image, ImageFilter
 
 import pdisco
+from helpers import TINY, picture, write_photos
 from pdisco import PdiscoError, data
 from pdisco.photos import BadPhoto, open_photo
 

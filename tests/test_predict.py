@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import REFERENCE, picture
 from PIL import Image
 
 import pdisco
+from helpers import REFERENCE, picture
 from pdisco import PdiscoError, palette, report
 from pdisco.cli import main
 

@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import PATIENCE, TINY, call, flags, same_weights, wait_for, write_photos
 
 import pdisco
+from helpers import PATIENCE, TINY, call, flags, same_weights, wait_for, write_photos
 
 TRAIN = [sys.executable, "-m", "pdisco", "train"]
 

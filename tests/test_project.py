@@ -11,10 +11,10 @@ from pathlib import Path
 
 import pytest
 import yaml
-from helpers import ROOT, TINY, call, flags
 from torch.distributed.run import get_args_parser
 
 from experiments import reproduce
+from helpers import ROOT, TINY, call, flags
 from pdisco import Config, cli, training
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
@@ -22,7 +22,9 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
 
 def test_conda_installs_what_pip_does():
     *conda, pip = yaml.safe_load((ROOT / "environment.yml").read_bytes())["dependencies"]
-    renamed = {c.replace("pytorch", "torch").replace("matplotlib-base", "matplotlib") for c in conda}
+    renamed = {
+        c.replace("pytorch", "torch").replace("matplotlib-base", "matplotlib") for c in conda
+    }
     wanted = {*PROJECT["dependencies"], *PROJECT["optional-dependencies"]["book"]}
     assert renamed - wanted == {"python=3.11", "pip"}
     assert wanted - renamed == {"sphinx-mathjax-offline>=0.0.2"}  # Only pip has this one.

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import TINY, picture, same_weights
 
 import pdisco
+from helpers import TINY, picture, same_weights
 from pdisco import Config, PdiscoError, backbones, loop, training
 from pdisco.cli import main
 from pdisco.objective import Objective

@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import REFERENCE
 from safetensors.torch import load_file, save_file
 
 import pdisco
+from helpers import REFERENCE
 from pdisco import PdiscoError, weights
 
 THEIRS = REFERENCE / "authors-format" / "model.safetensors"

@@ -1,0 +1,74 @@
+"""Charts of recorded rows. Each seed is a point, and each bar is the 95% interval of a mean."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+import seaborn as sns
+from matplotlib.figure import Figure
+
+from experiments import plan
+from experiments.summaries import NAMES, interval, measured
+from pdisco.palette import COLOURS
+
+HUES = dict(zip(plan.PRIORS.values(), (COLOURS[5], COLOURS[6], COLOURS[2]), strict=True))
+HUES |= {"pdisco": COLOURS[5], "k-means alone": COLOURS[0]}
+
+# A panel's title, with its rows and their metric.
+Panels = Mapping[str, tuple[pd.DataFrame, str]]
+
+
+def by_dataset(rows: pd.DataFrame) -> Panels:
+    groups = rows.groupby("dataset", sort=False)
+    return {str(name)[-24:]: (group, plan.main_metric(group)) for name, group in groups}
+
+
+def by_metric(rows: pd.DataFrame, metrics: Sequence[str]) -> Panels:
+    return {NAMES.get(metric, metric): (rows, metric) for metric in measured(rows, metrics)}
+
+
+def _figure(panels: Panels, height: float, **options: Any) -> tuple[Figure, Any]:
+    figure = Figure((min(8.6, 1.5 + 3 * len(panels)), height), layout="constrained")
+    return figure, figure.subplots(1, len(panels), squeeze=False, **options)[0]
+
+
+def _one_legend(figure: Figure) -> Figure:
+    handles, labels = figure.axes[0].get_legend_handles_labels()
+    for axes in figure.axes:
+        axes.legend([], [], frameon=False).remove()
+    if labels:
+        figure.legend(handles, labels, loc="outside lower center", ncols=4, frameon=False)
+    return figure
+
+
+def seeds(panels: Panels, y: str, hue: str | None = None, difference: bool = False) -> Figure:
+    """A line of points for each value of `y` and `hue`; for differences, a rule at zero."""
+    first = next(iter(panels.values()))[0]
+    hues = list(first[hue].unique()) if hue else []
+    height = 1.3 + first[y].nunique() * (0.1 + 0.24 * max(len(hues), 1))
+    figure, all_axes = _figure(panels, height, sharey=True)
+    for axes, (title, (rows, metric)) in zip(all_axes, panels.items(), strict=True):
+        what = {"data": rows, "x": metric, "y": y, "orient": "y", "ax": axes}
+        what |= {"hue": hue, "hue_order": hues, "palette": HUES} if hue else {"color": COLOURS[5]}
+        apart = 0.8 - 0.8 / len(hues) if hues else 0  # Where stripplot puts the same hue.
+        sns.stripplot(**what, dodge=True, jitter=False, alpha=0.45, legend=False)
+        look = {"linestyle": "none", "marker": "|", "markersize": 13, "linewidth": 1.5}
+        sns.pointplot(**what, **look, dodge=apart or False, errorbar=interval)
+        name = NAMES.get(metric, metric)
+        axes.set(title="" if title == name else title, xlabel=f"Δ {name}" if difference else name)
+        if difference:
+            axes.axvline(0, color="grey", linewidth=0.8, zorder=0)
+    return _one_legend(figure)
+
+
+def sweep(rows: pd.DataFrame) -> Figure:
+    panels = by_dataset(rows)
+    figure, all_axes = _figure(panels, 3.4)
+    for axes, (title, (group, metric)) in zip(all_axes, panels.items(), strict=True):
+        what = {"data": group, "x": "factor", "y": metric, "hue": "prior", "palette": HUES}
+        sns.lineplot(**what, errorbar=interval, ax=axes)
+        sns.scatterplot(**what, alpha=0.6, legend=False, ax=axes)
+        axes.set(xscale="log", title=title, ylabel=NAMES.get(metric, metric))
+        axes.set_xlabel("weight, as a multiple of the published one")
+        axes.xaxis.set_major_formatter("{x:g}")
+    return _one_legend(figure)
