@@ -1,22 +1,22 @@
 """`make results`: run whatever book/results lacks, then remake the heads and the gallery."""
 
 import argparse
-import shutil
 import sys
 from itertools import product
 from pathlib import Path
 
 from experiments import RESULTS, gallery, plan, records
-from pdisco import Config, PdiscoError, weights
+from pdisco import Config, PdiscoError, files, weights
 
 
 def package_heads() -> None:
-    """The heads inside the package are the runs of seed 0, whatever they scored."""
-    for dataset, prior in product(plan.PARTS, plan.WEIGHT_OF):
-        config = Config(dataset=dataset, parts=plan.PARTS[dataset], image_size=224, prior=prior)
-        name = dataset.replace("cub", "birds") + ("" if prior == "tv" else f"-{prior}")
+    """Seed 0, whatever it scored: of the defaults, and of the ablation under each prior."""
+    kinds = {"": {}} | {f"-{prior}": plan.PUBLISHED | {"prior": prior} for prior in plan.WEIGHT_OF}
+    for dataset, kind in product(plan.PARTS, kinds):
+        config = Config(dataset=dataset, parts=plan.PARTS[dataset], image_size=224, **kinds[kind])
+        name = dataset.replace("cub", "birds") + kind
         trained = records.train(config).folder / weights.WEIGHTS_FILE
-        shutil.copyfile(trained, weights.HEADS / f"{name}.safetensors")
+        files.write(weights.HEADS / f"{name}.safetensors", trained.read_bytes())
 
 
 def main() -> None:

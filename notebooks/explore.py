@@ -12,8 +12,8 @@
 # %% [markdown]
 # # The explorer
 #
-# Two models stand side by side here. They differ only in their prior: total variation in the
-# first, concentration in the second. Some things to try:
+# Two models from the ablation stand side by side here, and differ only in their prior. A third, to
+# be picked from the lists, was trained with our defaults. Some things to try:
 #
 # - **Point at a patch**, or focus a picture and use the arrow keys, to read its probabilities.
 # - **Show one part's soft map** and raise the **temperature**, which divides the logits, to see
@@ -39,7 +39,8 @@ from pdisco.explorer import EXAMPLE_PHOTO
 
 
 def both_priors(name):
-    return heads.get(name, {"total variation": name, "concentration": f"{name}-concentration"})
+    packaged = {"total variation": f"{name}-tv", "concentration": f"{name}-concentration"}
+    return heads.get(name, packaged | {"the defaults": name})
 
 
 # %%

@@ -89,7 +89,7 @@ rgb = (rgb / rgb.std((0, 1, 2))).sigmoid()
 figures.show(
     figures.grid([critters[:6], list(rgb[:6])], row_titles=["photo", "components"]),
     "The first three principal components of the patch features, as colours.",
-    alt="Six drawn creatures above coarse colour maps in which each stands out from its background.",
+    alt="Six drawn creatures above coarse colour maps in which each stands out.",
 )
 
 # %% [markdown]

@@ -133,7 +133,7 @@ axes.axhline(100 / len(model.classes), color="grey", linestyle=":")
 axes.set_ylim(0, 105)
 figures.show(
     figure,
-    f"Accuracy on {len(samples)} test critters, a point for each subset. The dotted line is chance.",
+    f"Accuracy on {len(samples)} test critters, a point a subset. The dotted line is chance.",
     alt="Points for one to four kept parts, all far above the line of chance.",
 )
 

@@ -141,8 +141,8 @@ class _Tally:
         shape = (points.shape[1], self.parts + 1)
         self.sums["counts"] += metrics.count_pairs(visible.nonzero()[1], labels[visible], shape)
         for name, pair in self.dataset.pairs.items():
-            both = (x[:, pair] for x in (labels, points, visible))
-            counts = shapes.shared_pairs(*both, background=self.parts, apart=FAR_APART * self.size)  # type: ignore[misc]
+            both = labels[:, pair], points[:, pair], visible[:, pair]
+            counts = shapes.shared_pairs(*both, background=self.parts, apart=FAR_APART * self.size)
             self.sums[name] += np.array(counts)
         centres = (np.arange(maps.shape[2]) + 0.5) * self.size / maps.shape[2]
         offsets = centres - boxes[:, :2, None]
@@ -167,7 +167,7 @@ class _Tally:
             self.sums["on_object"] += (masks & on_object[:, None]).mean((2, 3)).sum(0)
 
     def result(self, tallies: list[Any]) -> dict[str, Any]:
-        sums = {key: sum(s.get(key, 0) for s, _ in tallies) for key in tallies[0][0]}
+        sums: Any = {key: sum(s.get(key, 0) for s, _ in tallies) for key in tallies[0][0]}
         scores = {}
         if "correct" in sums:
             scores["top1"] = 100 * sums["correct"] / sums["photos"]

@@ -22,7 +22,7 @@ from pdisco.progress import say
 
 STATIC = Path(__file__).parent / "static"
 EXAMPLE_PHOTO = Path(datasets.__file__).parent / "images" / "flower.jpg"
-BOTH_PRIORS = {"total variation": "flowers", "concentration": "flowers-concentration"}
+BOTH_PRIORS = {"total variation": "flowers-tv", "concentration": "flowers-concentration"}
 MAX_PHOTOS, KEPT_SIDE, SHOWN_SIDE = 24, 2048, 448
 
 Source = PDiscoFormer | str | Path

@@ -66,7 +66,8 @@ def load(source: str | Path | PDiscoFormer) -> PDiscoFormer:
     """Open a model, in eval mode and on the CPU.
 
     `source` is a run folder, a weights file (ours, or the authors' `.safetensors` or `.pt`), a hub
-    id, or a packaged head: `flowers`, `birds` or `critters`, each also with `-concentration`.
+    id, or a packaged head: `flowers`, `birds` or `critters`. With `-tv` or `-concentration` after
+    it, a head is the ablation's under that prior.
     """
     if isinstance(source, PDiscoFormer):
         return source.eval()

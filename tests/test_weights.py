@@ -70,7 +70,7 @@ def test_a_run_folder_of_format_1_opens_whole():
 @pytest.mark.hub
 @pytest.mark.parametrize(("name", "classes"), [("flowers", 102), ("birds", 50), ("critters", 8)])
 def test_packaged_heads_load_under_both_priors(name, classes):
-    tv, concentration = pdisco.load(name), pdisco.load(f"{name}-concentration")
-    assert len(tv.classes) == classes
+    tv, concentration = pdisco.load(f"{name}-tv"), pdisco.load(f"{name}-concentration")
+    assert len(pdisco.load(name).classes) == classes
     assert tv.classes == concentration.classes
     assert not tv.head.prototypes.equal(concentration.head.prototypes)
