@@ -90,6 +90,14 @@ class Grid:
             labels = {"start": STARTS[start], "prior": PRIORS[prior], "factor": factor}
             yield from self._runs(dataset, 5, labels, prior=prior, prototype_start=start, **weight)
 
+    def longer(self) -> Iterator[Experiment]:
+        """The priors again, with more of the paper's recipe and a schedule of the paper's shape."""
+        nearer = {"prototype_start": "random", "modulation": "joint", "split": "val"}
+        nearer |= {"epochs": 14, "halve_every": 2, "batch_size": 32, "min_steps": 1}
+        for dataset, prior in product(self._datasets("flowers", "cub"), PRIORS):
+            changes = nearer | self.settings | {"prior": prior}
+            yield from self._runs(dataset, 3, {"prior": PRIORS[prior]}, **changes)
+
     def resnet(self) -> Iterator[Experiment]:
         # On validation photos: a ResNet's features of the Flowers test split would take 7 GB.
         cnn = {"backbone": self.settings.get("backbone", RESNET), "freeze_backbone": True}
@@ -105,7 +113,7 @@ class Grid:
             yield from self._runs(dataset, 3, {"left out": name}, parts=parts, **variants[name])
 
 
-ABLATION = ("priors", "sweep", "best", "leave_one_out", "resnet")
+ABLATION = ("priors", "sweep", "best", "longer", "leave_one_out", "resnet")
 
 
 def headline(size: int = 224) -> Iterator[Experiment]:
