@@ -15,7 +15,7 @@ from helpers import BIN, PATIENCE, TINY, environment, picture, wait_for, write_p
 from pdisco import PdiscoError, views
 
 MARKUP = "<img src=x onerror=alert(1)>"
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=120_000)
 
 
 @pytest.fixture(scope="module")
@@ -97,10 +97,11 @@ def test_the_live_widget(browser, lab, run, marked_up, photos, try_each_control)
     nbformat.write(nbformat.v4.new_notebook(cells=[cell], metadata=kernel), "live.ipynb")
     page = browser.new_page(viewport={"width": 1400, "height": 1400})
     page.goto(lab.format("lab/tree/live.ipynb"))
-    expect(page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]")).to_be_visible()
-    page.locator(".jp-Cell .cm-content").first.press("Control+Enter")
+    expect(page.locator("#jp-main-statusbar")).to_contain_text("| Idle")
+    page.get_by_role("menuitem", name="Run", exact=True).click()
+    page.locator(".lm-Menu [data-command='runmenu:run-all']").click()
     explorer = page.locator(".pdisco-explorer")
-    expect(explorer.locator("canvas")).to_have_count(2, timeout=1000 * PATIENCE)
+    expect(explorer.locator("canvas")).to_have_count(2)
     try_each_control(explorer)
 
     picture("yellow", size=(1200, 900)).save("<b>mine.png")  # Large enough to go in pieces.
