@@ -55,6 +55,7 @@ def seeds(panels: Panels, y: str, hue: str | None = None, difference: bool = Fal
         look = {"linestyle": "none", "marker": "|", "markersize": 13, "linewidth": 1.5}
         sns.pointplot(**what, **look, dodge=apart or False, errorbar=interval)
         name = NAMES.get(metric, metric)
+        axes.set_ylabel("K" if y == "parts" else y)
         axes.set(title="" if title == name else title, xlabel=f"Δ {name}" if difference else name)
         if difference:
             axes.axvline(0, color="grey", linewidth=0.8, zorder=0)

@@ -108,7 +108,7 @@ def draw_cover() -> None:
     critters = [sample.open() for sample in pdisco.data.load("critters").test[:2]]
     pairs = [("flowers", open_photo(EXAMPLE_PHOTO))] + [("critters", photo) for photo in critters]
     side, gap = figures.SIDE, 8
-    cover = Image.new("RGBA", (3 * side + 2 * gap, 2 * side + gap))
+    cover = Image.new("RGB", (3 * side + 2 * gap, 2 * side + gap), "white")
     for i, (head, photo) in enumerate(pairs):
         maps = figures.look(pdisco.load(head), [photo]).maps[0]
         cover.paste(views.centre_crop(photo, side), (i * (side + gap), 0))

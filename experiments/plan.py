@@ -128,11 +128,11 @@ def headline(size: int = 224) -> Iterator[Experiment]:
         yield Experiment(labels | method, config if trained else config.replace(epochs=0))
 
 
-def unnormalised(split: str) -> Iterator[Experiment]:
+def unnormalised() -> Iterator[Experiment]:
     """The Flowers models of seed 0, scored both as we do and as the authors' script does."""
     for parts, normalise in product((2, 4, 8), (True, False)):
-        labels = {"parts": parts, "split": split, "inputs": "normalised" if normalise else "raw"}
-        scoring = {"split": split, "normalise": normalise}
+        labels = {"parts": parts, "inputs": "normalised" if normalise else "not normalised"}
+        scoring = None if normalise else {"normalise": False}
         yield Experiment(labels, Config(dataset="flowers", parts=parts), scoring)
 
 
@@ -147,7 +147,6 @@ STUDIES = {
     "headline": headline,
     **{name: getattr(Grid(), name) for name in ABLATION},
     "departures": departures,
-    "unnormalised_val": lambda: unnormalised("val"),
-    "unnormalised_test": lambda: unnormalised("test"),
+    "unnormalised": unnormalised,
     "birds_448": lambda: headline(448),
 }
