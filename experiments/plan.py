@@ -1,18 +1,20 @@
 """Which runs the book rests on."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args
 
 import pandas as pd
+from pydantic import BaseModel, PositiveInt, ValidationError
 
 from experiments import RESULTS, records
 from experiments.records import Experiment
-from pdisco import Config
+from pdisco import Config, PdiscoError
 from pdisco.config import LOSSES, PAPER
 
+Study = Literal["priors", "sweep", "best", "longer", "leave_one_out", "resnet"]
+ABLATION = get_args(Study)
 PARTS = {"flowers": 4, "cub": 8, "critters": 4}
 PRIORS = {"tv": "total variation", "concentration": "concentration", "none": "no prior"}
 STARTS = {"kmeans": "k-means", "random": "random"}
@@ -45,15 +47,29 @@ def main_metric(rows: pd.DataFrame) -> str:
     return next(m for m in ("nmi", "foreground_iou", "top1", "area") if m in rows.dropna(axis=1))
 
 
-@dataclass(frozen=True)
-class Grid:
-    """The ablation. A `dataset` takes the place of all three, and `settings` apply to every run."""
+class Grid(BaseModel):
+    """The ablation, as its notebook's parameters describe it."""
 
+    run: bool = False
     dataset: str | None = None
     recipe: str = "fast"
-    seeds: int = 5
-    settings: dict[str, Any] = field(default_factory=dict)
+    studies: tuple[Study, ...] = ABLATION
+    seeds: PositiveInt = 5
+    settings: dict[str, Any] = {}
     results: Path = RESULTS
+
+    @classmethod
+    def checked(cls, studies: str | list[str], **given: Any) -> "Grid":
+        names = studies.replace(",", " ").split() if isinstance(studies, str) else studies
+        try:
+            return cls(studies=names, **{k: v for k, v in given.items() if v is not None})
+        except ValidationError as error:
+            fault = error.errors()[0]
+            raise PdiscoError(f"{fault['loc'][0]}={fault['input']}: {fault['msg']}.") from None
+
+    @property
+    def is_the_books(self) -> bool:
+        return self.model_dump(exclude_defaults=True).keys() <= {"run", "studies"}
 
     def _runs(self, dataset: str, seeds: int, labels: dict, **changes: Any) -> Iterator[Experiment]:
         base = {"dataset": dataset, "recipe": self.recipe, "parts": PARTS.get(dataset, 4)}
@@ -111,9 +127,6 @@ class Grid:
         for dataset, name in product(self._datasets("cub"), variants):
             parts = self.settings.get("parts", 16)
             yield from self._runs(dataset, 3, {"left out": name}, parts=parts, **variants[name])
-
-
-ABLATION = ("priors", "sweep", "best", "longer", "leave_one_out", "resnet")
 
 
 def headline(size: int = 224) -> Iterator[Experiment]:

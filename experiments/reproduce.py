@@ -2,7 +2,10 @@
 
 from typing import Any
 
+import pandas as pd
+
 from experiments import plan, records
+from experiments.summaries import NAMES, where
 
 LEFT_OUT_IN_THE_PAPER = {
     "no background presence (p0)": "background presence",
@@ -35,6 +38,15 @@ def rows() -> list[tuple[Any, dict[str, Any]]]:
     return found
 
 
+def table_2(metrics: list[str]) -> pd.DataFrame:
+    """The paper's leave-one-out on CUB, by our names for what is left out."""
+    names = {f"PDiscoFormer, {theirs}": ours for theirs, ours in LEFT_OUT_IN_THE_PAPER.items()}
+    names["PDiscoFormer"] = "nothing"
+    table = where(records.published(), dataset="cub", parts=16).set_index("method")
+    theirs = table.loc[list(names), metrics].rename(index=names, columns=NAMES)
+    return theirs.add_prefix("paper's ")
+
+
 def command(settings: dict[str, Any]) -> str:
     flags = (f"--{name.replace('_', '-')} {str(value).lower()}" for name, value in settings.items())
     return f"pdisco train {' '.join(flags)}"
@@ -42,12 +54,10 @@ def command(settings: dict[str, Any]) -> str:
 
 def markdown() -> str:
     """A block of commands for each source, each under the figures to expect."""
-    names = {"top1": "top-1", "foreground_iou": "IoU", "nmi": "NMI", "ari": "ARI"}
-    names["keypoint_error"] = "keypoint error"
     blocks: dict[str, list[str]] = {}
     for row, settings in sorted(rows(), key=lambda pair: pair[0].dataset):
         scores = [
-            f"{text} {getattr(row, m):.1f}" for m, text in names.items() if getattr(row, m) >= 0
+            f"{text} {getattr(row, m):.1f}" for m, text in NAMES.items() if getattr(row, m, -1) >= 0
         ]
         comment = f"# {row.method}: {', '.join(scores)}"
         blocks.setdefault(row.source, []).append(f"{comment}\n{command(settings)}\n")

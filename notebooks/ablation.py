@@ -1,0 +1,253 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#     notebook_metadata_filter: pdisco,-jupytext.text_representation.jupytext_version
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+#   pdisco:
+#     output_path: optional
+# ---
+
+# %% [markdown]
+# # Concentration against total variation
+#
+# The paper says that concentration fails on parts that are in pieces or elongated, and that total
+# variation does not. But its comparison with PDiscoNet changes many things at once, in one run
+# each. Here only the prior changes, and every case is run with several seeds.
+
+# %% tags=["parameters", "remove-cell"]
+run = False  # true trains whatever has no row yet
+dataset = None  # one data set or folder, in place of flowers, cub and critters
+recipe = "fast"
+studies = "priors, sweep, best, longer, leave_one_out, resnet"  # which of them to train
+seeds = 5  # at most
+settings = {}  # for every run
+results = None  # the folder of the rows; else book/results
+
+# %% tags=["remove-cell"]
+import sys
+
+import pandas as pd
+
+sys.path += [".", ".."]
+from experiments import charts, gallery, plan, records, reproduce
+from experiments.summaries import paired, show, signed, summary, tell, where
+from pdisco import figures
+from pdisco.notebook import parameters
+
+grid = plan.Grid.checked(**parameters(globals(), plan.Grid.model_fields))
+if grid.run:
+    for study in grid.studies:
+        records.record(getattr(grid, study)(), grid.results)
+priors, sweep, best, longer, left_out, resnet = (
+    records.table(getattr(grid, study)(), grid.results) for study in plan.ABLATION
+)
+figures.use_style()
+
+# The readings below are of the book's own grid. Any other gets the figures and tables alone.
+ours = grid.is_the_books
+TV, CONC, NONE = plan.PRIORS.values()
+POINTS = "A point is a seed; a bar is the 95% interval of the mean."
+
+
+def mean(rows, metric, **labels):
+    return f"{where(rows, **labels)[metric].mean():.1f}"
+
+
+def lead(rows, metric, over=CONC, **labels):
+    return signed(where(paired(where(rows, **labels), "prior", over), prior=TV)[metric])
+
+
+if ours:
+    flowers, cub, critters = (where(priors, dataset=name, start="k-means") for name in plan.PARTS)
+
+# %% [markdown]
+# ## The verdict
+
+# %% tags=["remove-input"]
+if ours:
+    tell(f"""VERDICT""")
+elif len(priors):
+    tell(
+        "\n".join(
+            f"- On {name}, from a {start} start, total variation minus concentration is "
+            f"{lead(rows, plan.main_metric(rows))} in `{plan.main_metric(rows)}`."
+            for (name, start), rows in priors.groupby(["dataset", "start"])
+        )
+    )
+else:
+    tell("No run of this grid is recorded yet. Add `-p run true` to train it.")
+
+# %% [markdown]
+# ## The three priors at their published weights
+#
+# Each run uses the `fast` recipe at 224 px, but with the paper's loss weights and learning rates.
+# We look for 4 parts on Flowers and `critters`, and for 8 on our 50 classes of CUB, and score on
+# the test split. A seed fixes the start and the batches, so runs can be compared in pairs.
+
+# %% tags=["remove-input"]
+if len(priors):
+    figures.show(
+        charts.seeds(charts.by_dataset(priors), "start", hue="prior"),
+        f"Higher is better. {POINTS}",
+        alt="A panel for each data set, with points for the three priors from each start.",
+    )
+    differences = paired(priors, "prior", TV, ["dataset", "start"])
+    figures.show(
+        charts.seeds(charts.by_dataset(differences), "start", hue="prior", difference=True),
+        "Each run minus its twin under total variation. Right of the rule, total variation lost.",
+        alt="The same panels as paired differences from total variation, around a rule at zero.",
+    )
+if ours:
+    tell(f"""PRIORS""")
+
+# %% [markdown]
+# ## The claim itself: pieces and length
+#
+# Those scores lump all parts together. `critters` has a true mask for each part, so it can tell the
+# compact ones from the others. CUB marks the left and the right wing and leg, so where both are in
+# view and far apart, we can count how often one part holds the two.
+
+# %% tags=["remove-input"]
+for metrics, what in [
+    (["iou_head", "iou_body", "iou_wings", "iou_tail"], "IoU of each true part of the critters"),
+    (["shared_wings", "shared_legs"], "Percentage of far-apart pairs that share a part, on birds"),
+]:
+    if metrics[0] in priors:
+        panels = charts.by_metric(priors.dropna(subset=metrics[0]), metrics)
+        figures.show(
+            charts.seeds(panels, "start", hue="prior"),
+            f"{what}. {POINTS}",
+            alt=f"{what}, under the three priors and from each start.",
+        )
+if ours:
+    tell(f"""CLAIM""")
+
+# %% [markdown]
+# And this is what the priors do to the shape of a discovered part, from the k-means start. Area is
+# in percent of the photo, and the boundary in image sides.
+
+# %% tags=["remove-input"]
+if len(priors):
+    shape = ["area", "pieces", "elongation", "boundary"]
+    show(summary(where(priors, start="k-means"), ["dataset", "prior"], shape))
+
+# %% [markdown]
+# ## The same photos under each prior
+#
+# These are the models of seed 0 from the k-means start. A rule picks the photos, from the test
+# photos of a few classes: some at even steps, the birds whose wings are furthest apart, and the two
+# on which total variation does *worst*.
+
+# %% tags=["remove-input"]
+if ours:
+    for name in plan.PARTS:
+        figures.show(
+            gallery.draw(name),
+            f"Parts found on {name}. Each column's title says why its photo was picked.",
+            alt=f"Part maps of the same photos of {name}, in one row for each prior.",
+        )
+    tell(gallery.note("flowers", "cub"))
+
+# %% [markdown]
+# ## A fair trial: the weights
+#
+# Concentration's published weight was chosen for another network. So we sweep both weights over
+# four orders of magnitude on validation photos, and test each prior again at its best.
+
+# %% tags=["remove-input"]
+if len(sweep):
+    figures.show(
+        charts.sweep(sweep),
+        "From the k-means start. A point is a seed; a band is the 95% interval of the mean.",
+        alt="Each prior's score against its weight on a logarithmic axis, for each data set.",
+    )
+if len(best):
+    tuned = pd.concat([best, where(priors, prior=NONE)])
+    figures.show(
+        charts.seeds(charts.by_dataset(tuned[tuned.dataset.isin(best.dataset)]), "start", "prior"),
+        f"Each prior at its best weight, on the test split. {POINTS}",
+        alt="Points for the two tuned priors and for no prior, from each start.",
+    )
+if ours:
+    tell(f"""SWEEP""")
+
+# %% [markdown]
+# ## Nearer to the paper's recipe
+#
+# Is all this an accident of a short schedule? These runs start at random, modulate as the authors'
+# code does, and train for 14 epochs at batch 32, halving the rates as often as the paper does in
+# its 28. They are scored on validation photos.
+
+# %% tags=["remove-input"]
+if len(longer):
+    figures.show(
+        charts.seeds(charts.by_dataset(longer), "prior"),
+        POINTS,
+        alt="Points for the three priors after longer training, for each data set.",
+    )
+if ours:
+    tell(f"""LONGER""")
+
+# %% [markdown]
+# ## On a ResNet's features
+#
+# The paper holds that a CNN, whose features are not grouped by meaning, does need concentration.
+# Our ResNet-50 is frozen, unlike PDiscoNet's, so this tests its features and not what it could
+# learn. These runs start from k-means, and are scored on validation photos.
+
+# %% tags=["remove-input"]
+if len(resnet):
+    metrics = [plan.main_metric(resnet), "top1", "pieces"]
+    figures.show(
+        charts.seeds(charts.by_metric(resnet, metrics), "prior"),
+        POINTS,
+        alt="Points for the three priors on a ResNet: their score, accuracy and number of pieces.",
+    )
+if ours:
+    tell(f"""RESNET""")
+
+# %% [markdown]
+# ## Leaving one thing out
+#
+# This is the paper's Table 2, with 16 parts. Its figures are for a ViT-B at 518 px on 200 classes,
+# and ours for a frozen ViT-S at 224 px on 50, so compare the changes and not the levels.
+
+# %% tags=["remove-input"]
+if len(left_out):
+    metrics = ["nmi", "ari", "keypoint_error", "top1"]
+    changes = paired(left_out, "left out", "nothing")
+    figures.show(
+        charts.seeds(charts.by_metric(changes, metrics[::2] + ["top1"]), "left out", None, True),
+        f"The change from the full model with the same seed. {POINTS}",
+        alt="For each thing left out, points for the change in each metric around a rule at zero.",
+    )
+    table = summary(left_out, ["left out"], metrics)
+    show(table.join(reproduce.table_2(metrics)) if ours else table)
+if ours:
+    tell(f"""LEFT""")
+
+# %% [markdown]
+# ## What these runs cannot show
+#
+# The backbone is small and frozen, the maps have 16×16 patches, and a photo has two fixed views. On
+# so coarse a grid nearly every patch of a leg is a boundary, which makes total variation dear; the
+# paper's birds have 37×37. The paper also trains its backbone's tokens, which may both need a prior
+# and profit from one. We have not run PartImageNet, where the paper reports total variation's
+# largest gain. The intervals cover the seeds, not the choice of photos, and are not corrected for
+# the number of comparisons.
+#
+# ## Run it yourself
+#
+# This page is drawn from the rows in `book/results`. The same notebook trains a grid for any data
+# set and either recipe, and skips the runs that are already recorded:
+#
+# ```bash
+# papermill notebooks/ablation.ipynb -p run true -p dataset cub -p recipe paper -p results my-rows
+# ```
+#
+# `-p studies "priors, sweep"` and `-p seeds 2` make it smaller, and `-y "settings: {epochs: 2}"`
+# changes every run. The executed notebook is saved as `runs/ablation.ipynb`.
