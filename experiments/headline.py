@@ -37,7 +37,7 @@ def flowers() -> str:
     our_iou, their_iou = (" / ".join(f"{v:.1f}" for v in each.foreground_iou) for each in both)
     our_top1, their_top1 = (f"{each.top1.mean():.1f}" for each in both)
     return (
-        f"On Flowers-102, with {' / '.join(map(str, ours.index))} parts, pdisco's foreground IoU is "
-        f"{our_iou}, where the paper has {their_iou}. Its top-1 accuracy is lower: {our_top1} "
+        f"On Flowers-102, with {' / '.join(map(str, ours.index))} parts, our foreground IoU is "
+        f"{our_iou}, where the paper has {their_iou}. Our top-1 accuracy is lower: {our_top1} "
         f"against {their_top1}."
     )

@@ -1,0 +1,36 @@
+"""The recorded rows are whole, and bear out what the README and the book say of them."""
+
+import json
+
+import pandas as pd
+import pytest
+from helpers import ROOT
+
+from experiments import RESULTS, headline, plan, records
+from experiments.summaries import interval, paired, signed, summary
+
+
+@pytest.mark.parametrize("study", plan.STUDIES)
+def test_every_planned_run_has_a_row(study):
+    planned = list(plan.STUDIES[study]())
+    assert len(records.table(planned)) == len(planned) > 0
+
+
+def test_every_row_comes_from_committed_code():
+    commits = {json.loads(line)["commit"] for line in (RESULTS / records.ROWS).open()}
+    assert all(commit and "dirty" not in commit for commit in commits)
+
+
+def test_the_readme_repeats_the_recorded_headline():
+    assert headline.flowers() in " ".join((ROOT / "README.md").read_text("utf-8").split())
+
+
+def test_differences_are_paired_by_seed():
+    rows = pd.DataFrame(
+        {"prior": [*"aaabbb"], "seed": [0, 1, 2, 2, 0, 1], "nmi": [10.0, 20, 30, 33, 11, 22]}
+    )
+    differences = paired(rows, "prior", "a").nmi
+    assert differences.tolist() == [3, 1, 2]
+    assert interval(differences) == pytest.approx((2 - 2.4841, 2 + 2.4841), abs=1e-3)
+    assert signed(differences) == "+2.0 (−0.5 to +4.5)"
+    assert summary(rows, ["prior"], ["nmi"]).nmi.tolist() == ["20.0 ± 10.0", "22.0 ± 11.0"]
