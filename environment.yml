@@ -19,7 +19,6 @@ dependencies:
   - pandas>=2.2
   - papermill>=2.7,<2.8
   - pillow>=11
-  - pillow-heif>=0.21
   - platformdirs>=4
   - pooch>=1.8
   - pycocotools>=2.0.8

@@ -21,7 +21,7 @@ def package_heads() -> None:
 
 def main() -> None:
     products = {"heads": package_heads, "gallery": gallery.record, "cover": gallery.draw_cover}
-    steps = [*plan.STUDIES, *products]
+    steps = [*plan.studies(), *products]
     parser = argparse.ArgumentParser("python -m experiments", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=steps, default=steps)
     parser.add_argument("--results", type=Path, default=RESULTS, help="the folder of runs.jsonl")
@@ -30,7 +30,7 @@ def main() -> None:
         if step in products:
             products[step]()
         else:
-            records.record(plan.STUDIES[step](), arguments.results)
+            records.record(plan.studies(arguments.results)[step](), arguments.results)
 
 
 try:

@@ -1,6 +1,6 @@
 """Which runs the book rests on."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import product
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -156,10 +156,11 @@ def departures() -> Iterator[Experiment]:
         yield Experiment(labels, config.replace(seed=seed, **DEPARTURES[name]))
 
 
-STUDIES = {
-    "headline": headline,
-    **{name: getattr(Grid(), name) for name in ABLATION},
-    "departures": departures,
-    "unnormalised": unnormalised,
-    "birds_448": lambda: headline(448),
-}
+def studies(results: Path = RESULTS) -> dict[str, Callable[[], Iterator[Experiment]]]:
+    return {
+        "headline": headline,
+        **{name: getattr(Grid(results=results), name) for name in ABLATION},
+        "departures": departures,
+        "unnormalised": unnormalised,
+        "birds_448": lambda: headline(448),
+    }

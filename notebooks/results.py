@@ -64,7 +64,7 @@ show(ours.add_prefix("IoU, ").join(theirs))
 # %% [markdown]
 # ## Birds
 #
-# Ours are the 50 classes of CUB that we had at hand, and theirs are all 200. That makes top-1
+# Ours are the first 50 classes of CUB, and theirs are all 200. That makes top-1
 # easier for us, so the rows are a guide and not a contest. For the keypoint error, lower is better.
 
 # %% tags=["hide-input"]

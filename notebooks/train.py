@@ -99,7 +99,7 @@ figures.use_style()
 # serve only to score the result.
 
 # %%
-data = pdisco.data.load(config.dataset, config.data_dir, config.seed)
+data = pdisco.data.load(config.dataset, config.data_dir)
 figures.show(
     figures.preview(data),
     f"Some of the {len(data.train)} training photos of {data.name}.",

@@ -107,8 +107,16 @@ def architecture(name: str) -> str:
 def check(name: str, image_size: int) -> None:
     """Refuse an unknown backbone, or a size that it cannot take, before anything is downloaded."""
     check_name(name)
-    with torch.device("meta"):
-        outline = create(name if name == TINY else f"random/{architecture(name)}")
+    unfit = f"backbone={name} gives no plain grid of features at image_size={image_size}."
+    try:
+        with torch.device("meta"):
+            outline = create(name if name == TINY else f"random/{architecture(name)}")
+            side = max(4, image_size // outline.stride)
+            z = outline(torch.empty(1, 3, side * outline.stride, side * outline.stride))
+    except Exception as error:  # Each architecture objects in its own way.
+        raise PdiscoError(unfit) from error
+    if z.shape[1:] != (outline.width, side, side):
+        raise PdiscoError(unfit)
     check_size(image_size, outline.stride)
 
 

@@ -6,11 +6,12 @@ import sys
 from collections.abc import Iterable, Sequence
 
 import pdisco
+from pdisco import files
 from pdisco.config import Config, nearest
 from pdisco.errors import PdiscoError, explained
 
 MODEL = "a run folder, a weights file, a hub id, or a packaged head: flowers, birds or critters"
-EVALUATE = ("dataset", "split", "data_dir", "image_size", "seed", "device", "workers")
+EVALUATE = ("dataset", "split", "data_dir", "image_size", "device", "workers")
 
 
 def _add_settings(command: argparse.ArgumentParser, names: Iterable[str]) -> None:
@@ -34,9 +35,7 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument("model", help=MODEL)
     _add_settings(evaluate, EVALUATE)
     unnormalised = "leave the inputs between 0 and 1, as the authors' script does"
-    evaluate.add_argument(
-        "--unnormalised", dest="normalise", action="store_false", help=unnormalised
-    )
+    evaluate.add_argument("--unnormalised", action="store_true", help=unnormalised)
 
     predict = command("predict", "Find the parts in photos.")
     predict.add_argument("model", help=MODEL)
@@ -57,13 +56,14 @@ def _run(command: str, arguments: dict) -> int:
     elif command == "evaluate":
         if not arguments["dataset"]:
             raise PdiscoError("Say which data set to score the model on, with --dataset.")
-        print(json.dumps(pdisco.evaluate(**arguments), indent=2))
+        normalise = not arguments.pop("unnormalised")
+        print(json.dumps(pdisco.evaluate(normalise=normalise, **arguments), indent=2))
     elif command == "predict":
         return int(bool(pdisco.predict(**arguments).skipped))
     else:
         for name in arguments["datasets"]:
             dataset = pdisco.data.load(name, arguments["data_dir"])
-            where = pdisco.data.directory(arguments["data_dir"])
+            where = files.data_dir(arguments["data_dir"])
             print(f"{name}: {len(dataset.train + dataset.val + dataset.test)} photos in {where}")
     return 0
 
@@ -75,7 +75,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if unknown:
             flag = unknown[0].partition("=")[0]
-            hint = nearest(flag, (f"--{name.replace('_', '-')}" for name in arguments))
+            options = arguments.keys() - {"model", "photos", "datasets"}
+            hint = nearest(flag, (f"--{name.replace('_', '-')}" for name in options))
             raise PdiscoError(f"{command} does not take {flag}. {hint}")
         with explained():
             return _run(command, arguments)
@@ -83,5 +84,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"pdisco: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print("pdisco: Stopped. The same command takes the work up again.", file=sys.stderr)
+        print(
+            "pdisco: Stopped. A run resumes with the same command.", file=sys.stderr
+        )
         return 130

@@ -89,9 +89,7 @@ class Config(BaseModel):
 
     epochs: int = _setting(4, "passes over the training photos; 0 scores the start alone", ge=0)
     batch_size: Count = _setting(16, "photos in a step, over all processes and accumulation")
-    min_steps: Count = _setting(
-        48, "an epoch repeats a small data set until it has this many steps"
-    )
+    min_steps: Count = _setting(48, "an epoch repeats a small data set up to this many steps")
     backbone_lr: Weight = _setting(1e-6, "Adam's rate at batch 16; scaled by sqrt(batch_size/16)")
     prototype_lr: Weight = _setting(1e-5, "the same for the prototypes")
     head_lr: Weight = _setting(1e-2, "the same for the modulation and the classifier")
@@ -104,7 +102,7 @@ class Config(BaseModel):
     )
     accumulation: Count = _setting(1, "pieces that a batch is cut into, to save memory")
     processes: Count = _setting(1, "processes to start on this machine, one for each GPU")
-    workers: int | None = _setting(None, "photo loaders a process; else 4 with a GPU, or 0", ge=0)
+    workers: int | None = _setting(None, "loaders a process; else 4 for CUDA on Linux, or 0", ge=0)
 
     def __init__(self, **settings: Any) -> None:
         try:
@@ -151,7 +149,10 @@ class Config(BaseModel):
         return self.model_dump(exclude=INCIDENTAL)
 
     def replace(self, **changes: Any) -> "Config":
-        return Config(**self.model_dump() | changes)
+        """A copy with changes. What merely followed the recipe follows a new recipe or data set."""
+        basis = {"dataset": self.dataset, "recipe": self.recipe}
+        usual = Config(**basis).model_dump()
+        return Config(**basis | {k: v for k, v in self if v != usual[k]} | changes)
 
 
 def nearest(word: object, choices: Iterable[str]) -> str:
@@ -172,7 +173,9 @@ def _as_meant(name: str, value: Any) -> Any:
     """Undo what YAML makes of `no`, and keep `true` from passing for the number 1."""
     if isinstance(value, bool):
         return "no" if name == "mixed_precision" and not value else str(value).lower()
-    return str(value) if isinstance(value, Path) else value
+    if isinstance(value, Path):
+        return f"./{value}" if name == "dataset" and str(value) in DATASETS else str(value)
+    return value
 
 
 def _explain(error: Any) -> str:

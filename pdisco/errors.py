@@ -1,6 +1,7 @@
 """The one exception that is meant for users."""
 
 import errno
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -15,7 +16,7 @@ class PdiscoError(Exception):
 
 @contextmanager
 def explained() -> Iterator[None]:
-    """Turn a full disk, an unusable path or a full GPU into a message that says what to do."""
+    """Turn a full disk, an unusable path or a lack of memory into advice."""
     try:
         yield
     except OSError as error:
@@ -27,10 +28,10 @@ def explained() -> Iterator[None]:
         if error.filename:
             raise PdiscoError(f"{error.filename}: {error.strerror}.") from error
         raise
-    except RuntimeError as error:
-        if "out of memory" not in str(error):
+    except (RuntimeError, MemoryError) as error:
+        if not re.search("(out of|allocate) memory|MemoryError", repr(error)):
             raise
         raise PdiscoError(
-            "The GPU ran out of memory. Double `accumulation`, which keeps the batch size and "
-            "halves what a step holds, or choose a smaller image_size or backbone."
+            "The device ran out of memory. Choose a smaller image_size or backbone. In training, "
+            "doubling `accumulation` keeps the batch size and halves what a step holds."
         ) from error

@@ -28,26 +28,21 @@ def evaluate(
     """Score any saved model on any data set, and return the metrics in percent.
 
     `normalise=False` leaves the inputs between 0 and 1, as the authors' script does for its part
-    metrics. `settings` may hold `split`, `data_dir`, `image_size`, `device`, `workers` and `seed`.
+    metrics. `settings` may hold `split`, `data_dir`, `image_size`, `device` and `workers`.
     """
     config = Config(dataset=dataset, **settings)
     with explained():
         model = weights.load(model)
         size = config.image_size if settings.get("image_size") else model.image_size
         backbones.check_size(size, model.backbone.stride)
-        samples = data.load(dataset, config.data_dir, config.seed)
+        samples = data.load(dataset, config.data_dir)
         kind = FeatureCache if model.recipe == "fast" else Features
         features = kind(model.backbone, size, hardware.device(config), 0, normalise)
         features.workers = hardware.workers(config)
         if isinstance(features, FeatureCache):
-            check_space([(features, scored_photos(samples, config.split))])
+            train, test = samples.splits(config.split)
+            check_space([(features, test + train if test[0].keypoints else test)])
         return score(model, samples, config.split, features)
-
-
-def scored_photos(dataset: Dataset, split: str) -> list[Sample]:
-    """The photos that scoring reads: the keypoint error is fitted on the training photos."""
-    train, test = dataset.splits(split)
-    return test + train if test[0].keypoints else test
 
 
 @torch.no_grad()

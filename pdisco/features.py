@@ -29,9 +29,7 @@ BYTES_PER_READ = 3_000_000
 
 @lru_cache(maxsize=1 << 16)
 def affine(photo_digest: str, view: int) -> Tensor:
-    """T (3, 3) from the centre crop, view 0, to a view. The photo fixes it, not the run's seed."""
-    if view == 0:
-        return torch.eye(3)
+    """T (3, 3) from the centre crop to a warped view. The photo fixes it, not the run's seed."""
     return views.random_affine(np.random.default_rng([int(photo_digest, 16), view]))
 
 

@@ -20,7 +20,7 @@ from pdisco import files, palette, views
 from pdisco.backbones import Backbone
 from pdisco.data import Dataset, Sample
 from pdisco.model import Output, PDiscoFormer
-from pdisco.runs import FIGURES, Run
+from pdisco.runs import Run
 
 SIDE = 280
 STYLE = sns.axes_style("ticks") | {
@@ -137,5 +137,5 @@ def loss_curves(history: pd.DataFrame) -> Figure:
 
 def save_run_figures(run: Run, model: PDiscoFormer, samples: Sequence[Sample]) -> None:
     if len(history := run.history):
-        files.write(run.folder / FIGURES[0], render(loss_curves(history)))
-    files.write(run.folder / FIGURES[1], render(part_maps(model, samples)))
+        files.write(run.folder / files.FIGURES[0], render(loss_curves(history)))
+    files.write(run.folder / files.FIGURES[1], render(part_maps(model, samples)))

@@ -10,11 +10,13 @@ from uuid import uuid4
 
 from platformdirs import user_cache_path
 
-OUTPUT_MARKER = ".pdisco-output"
+# By these, the pictures that pdisco writes are told from a user's photos.
+OUTPUT_MARKER, FIGURES = ".pdisco-output", ("losses.png", "parts.png")
 
 
-def default_data_dir() -> Path:
-    return Path(os.environ.get("PDISCO_DATA") or user_cache_path("pdisco") / "data").expanduser()
+def data_dir(given: str | Path | None = None) -> Path:
+    usual = os.environ.get("PDISCO_DATA") or user_cache_path("pdisco") / "data"
+    return Path(given or usual).expanduser()
 
 
 def cache_dir() -> Path:
@@ -36,15 +38,6 @@ def atomic(path: Path) -> Iterator[Path]:
 def write(path: Path, content: str | bytes) -> None:
     with atomic(path) as partial:
         partial.write_bytes(content.encode() if isinstance(content, str) else content)
-
-
-def mark_as_output(folder: Path) -> None:
-    """Keep the pictures that pdisco writes in a new folder from being read back as photos."""
-    folder.mkdir(parents=True, exist_ok=True)
-    if not any(
-        path.is_dir() or path.suffix not in ("", ".ipynb", ".log") for path in folder.iterdir()
-    ):
-        (folder / OUTPUT_MARKER).touch()
 
 
 def digest(*values: object) -> str:

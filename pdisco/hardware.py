@@ -1,5 +1,6 @@
 """Devices and processes, through Accelerate."""
 
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -23,7 +24,9 @@ def device(config: Config) -> torch.device:
 def workers(config: Config) -> int:
     if config.workers is not None:
         return config.workers
-    return 0 if device(config).type == "cpu" else min(4, os.cpu_count() or 0)
+    # Workers that are not forked would run the user's script again.
+    forked = multiprocessing.get_all_start_methods()[0] == "fork"
+    return min(4, os.cpu_count() or 0) if forked and device(config).type == "cuda" else 0
 
 
 def accelerator(config: Config) -> Accelerator:

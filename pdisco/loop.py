@@ -83,9 +83,8 @@ def fit(
         plans = plan_epoch(config, photos, epoch, accelerator.process_index)
         torch.manual_seed(plans[0][1])
         sums = torch.zeros_like(weight)
-        for i, batch in enumerate(
-            track(batches(plans), len(plans), f"Epoch {epoch + 1}, batch"), 1
-        ):
+        tracked = track(batches(plans), len(plans), f"Epoch {epoch + 1}, batch")
+        for i, batch in enumerate(tracked, 1):
             completes_step = i % config.accumulation == 0
             with nullcontext() if completes_step else accelerator.no_sync(objective):
                 terms = torch.stack([*objective(send_to_device(batch, weight.device)).values()])
@@ -110,7 +109,6 @@ def fit(
             "scaler": accelerator.scaler and accelerator.scaler.state_dict(),
             "history": history,
         }
-        say(
-            f"Epoch {epoch + 1}/{config.epochs}: loss {total:.3f}, {time.monotonic() - began:.1f} s"
-        )
+        seconds = time.monotonic() - began
+        say(f"Epoch {epoch + 1}/{config.epochs}: loss {total:.3f}, {seconds:.1f} s")
     model.eval()

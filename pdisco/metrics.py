@@ -10,18 +10,15 @@ from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
 
-def upsample(maps: Tensor, size: int | tuple[int, int], align_corners: bool = False) -> Tensor:
-    return F.interpolate(maps, size, mode="bilinear", align_corners=align_corners)
-
-
 def part_labels(maps: Tensor, size: int | tuple[int, int]) -> Tensor:
     """Maps (B, K+1, H, W) → the likeliest channel at each pixel (B, S, S)."""
-    return upsample(maps.contiguous(memory_format=torch.channels_last), size).max(1).indices
+    maps = maps.contiguous(memory_format=torch.channels_last)
+    return F.interpolate(maps, size, mode="bilinear").max(1).indices
 
 
 def foreground(maps: Tensor, size: int) -> Tensor:
     """Where a part beats the background (B, S, S). The paper aligns corners for this metric."""
-    pixels = upsample(maps.contiguous(), size, align_corners=True)
+    pixels = F.interpolate(maps.contiguous(), size, mode="bilinear", align_corners=True)
     return pixels[:, :-1].amax(1) >= pixels[:, -1]
 
 

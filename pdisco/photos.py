@@ -4,6 +4,7 @@ import io
 import os
 import warnings
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from PIL import Image, ImageCms, ImageOps
 from pillow_heif import register_heif_opener
 
 from pdisco.errors import PdiscoError
-from pdisco.files import OUTPUT_MARKER
+from pdisco.files import FIGURES, OUTPUT_MARKER
 
 register_heif_opener()
 
@@ -25,13 +26,16 @@ class BadPhoto(PdiscoError):
 
 def to_rgb(image: Image.Image) -> Image.Image:
     """Turn whatever Pillow decoded into 8-bit RGB, with transparency laid on white."""
-    if image.mode.startswith("I"):
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    elif image.mode == "F":
-        image = Image.fromarray((np.asarray(image).clip(0, 1) * 255).round().astype(np.uint8))
+    if image.mode.startswith(("I", "F")):
+        pixels = np.asarray(image)
+        # 32-bit files do not say what white is.
+        fits = [] if "16" in image.mode else [top for top in (1, 255) if pixels.max() <= top]
+        scale = np.float32(255 / min(fits, default=65535))
+        image = Image.fromarray((pixels * scale).clip(0, 255).round().astype(np.uint8))
     elif image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
-        srgb = ImageCms.createProfile("sRGB")
-        image = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, 0, "RGB") or image  # type: ignore[arg-type]
+        with suppress(ImageCms.PyCMSError):
+            srgb = ImageCms.createProfile("sRGB")
+            image = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, 0, "RGB") or image  # type: ignore[arg-type]
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
@@ -45,7 +49,11 @@ def open_photo(source: Path | io.BytesIO, upright: bool = True) -> Image.Image:
         with warnings.catch_warnings(action="ignore"), Image.open(source) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            return to_rgb(ImageOps.exif_transpose(image) if upright else image)
+            image.load()
+            if upright:
+                with suppress(Exception):  # Damaged metadata is no reason to lose sound pixels.
+                    ImageOps.exif_transpose(image, in_place=True)
+            return to_rgb(image)
     except Image.DecompressionBombError:
         raise BadPhoto(f"{name} is over the limit of {MAX_PIXELS // 10**6} megapixels.") from None
     except Exception as error:  # Pillow's decoders raise many kinds on damaged files.
@@ -93,4 +101,5 @@ def collect(sources: str | Path | Iterable[str | Path]) -> list[Path]:
 
 
 def _is_photo(path: Path) -> bool:
-    return path.suffix.lower() in SUFFIXES and not path.name.startswith(".")
+    of_a_run = path.name in FIGURES and path.with_name("model.safetensors").exists()
+    return path.suffix.lower() in SUFFIXES and not path.name.startswith(".") and not of_a_run

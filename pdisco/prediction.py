@@ -16,7 +16,7 @@ from pdisco.photos import BadPhoto, collect, open_photo
 from pdisco.progress import say, track
 
 FOLDERS = ("overlays", "masks", "thumbnails")
-LARGEST_JPEG_SIDE = 65500
+LARGEST_JPEG_SIDE, LONGEST_NAME = 65500, 250
 
 
 class Summary(NamedTuple):
@@ -59,17 +59,11 @@ def predict(
                     skipped.append(path)
                     continue
                 pixels = views.whole_photo(photo, size, model.backbone.stride).to(where)
-                maps, _, logits = (
-                    x[0].cpu() for x in model(model.backbone.normalise(pixels)[None])
-                )
-                labels = palette.label_image(maps.numpy(), photo.size)
-                pictures = _save(out, os.path.relpath(path, root), photo, labels)
-                best = (
-                    (model.classes[logits.argmax()], logits.softmax(0).max())
-                    if len(logits)
-                    else None
-                )
-                add(path, best and (best[0], float(best[1])), labels, pictures)
+                maps, _, logits = model(model.backbone.normalise(pixels)[None])
+                labels = palette.label_image(maps[0].cpu().numpy(), photo.size)
+                pictures = _save(out, Path(os.path.relpath(path, root)), photo, labels)
+                chances = zip(model.classes, logits[0].softmax(0).tolist(), strict=True)
+                add(path, max(chances, key=lambda pair: pair[1], default=None), labels, pictures)
     done = len(paths) - len(skipped)
     say(f"{done} photos done, {len(skipped)} skipped. Open {out / report.SHEET}")
     return Summary(out, done, skipped)
@@ -80,25 +74,24 @@ def _claim(out: Path, photos: list[Path]) -> None:
     folders = [out / name for name in FOLDERS]
     ours = any((folder / files.OUTPUT_MARKER).exists() for folder in folders)
     taken = [f for f in folders if any(f.glob("*")) and not (f / files.OUTPUT_MARKER).exists()]
-    taken += [
-        out / name for name in (report.TABLE, report.SHEET) if (out / name).exists() and not ours
-    ]
+    taken += [out / n for n in (report.TABLE, report.SHEET) if (out / n).exists() and not ours]
     real = {folder.resolve() for folder in folders}
     taken += [photo for photo in photos if real.intersection(photo.resolve().parents)]
     if taken:
         raise PdiscoError(f"{taken[0]} could be overwritten. Choose another out.")
     for folder in folders:
-        files.mark_as_output(folder)
+        files.write(folder / files.OUTPUT_MARKER, "")
 
 
-def _save(out: Path, name: str, photo: Image.Image, labels: Image.Image) -> list[str]:
+def _save(out: Path, name: Path, photo: Image.Image, labels: Image.Image) -> list[str]:
     """Write the overlay, the mask and the thumbnail; return their paths inside `out`."""
+    if len(os.fsencode(name.name)) > LONGEST_NAME:
+        name = name.with_name(f"{name.name[:40]}-{files.digest(name.name)}")
     overlay = palette.overlay(photo, labels)
+    pictures = (overlay, labels, report.thumbnail(photo, overlay))
     kinds = ("jpg" if max(photo.size) <= LARGEST_JPEG_SIDE else "png", "png", "jpg")
     paths = [Path(folder, f"{name}.{kind}") for folder, kind in zip(FOLDERS, kinds, strict=True)]
-    for path, picture in zip(
-        paths, (overlay, labels, report.thumbnail(photo, overlay)), strict=True
-    ):
+    for path, picture in zip(paths, pictures, strict=True):
         with files.atomic(out / path) as partial:
             picture.save(partial, "PNG" if path.suffix == ".png" else "JPEG", quality=90)
     return [path.as_posix() for path in paths]

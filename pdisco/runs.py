@@ -23,7 +23,9 @@ from pdisco.errors import PdiscoError
 from pdisco.model import PDiscoFormer
 
 CONFIG, HISTORY, METRICS, CHECKPOINT = "config.json", "history.csv", "metrics.json", "checkpoint.pt"
-PROVENANCE, FIGURES = "provenance.json", ("losses.png", "parts.png")
+PROVENANCE = "provenance.json"
+OTHERS = (HISTORY, METRICS, CHECKPOINT, PROVENANCE, weights.WEIGHTS_FILE, *files.FIGURES)
+PACKAGES = ("pdisco", "torch", "torchvision", "timm", "accelerate", "scikit-learn", "pillow")
 
 
 class Run:
@@ -34,6 +36,9 @@ class Run:
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r})"
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
 
     def _repr_mimebundle_(self, **_: Any) -> tuple[dict[str, str], dict[str, str]]:
         # The papermill engine finds the folder in this metadata.
@@ -73,9 +78,10 @@ class Run:
     @classmethod
     def for_settings(cls, config: Config, data: str) -> "Run":
         """The folder `out`, or else one whose name changes with the settings and the data."""
-        dataset = re.sub(r"\W+", "_", Path(config.dataset).name)[:40]
+        dataset = re.sub(r"\W+", "_", Path(os.path.abspath(config.dataset)).name)[:40]
         name = f"{dataset}-{config.recipe}-k{config.parts}-{config.prior}-seed{config.seed}"
-        return cls(config.out or Path("runs", f"{name}-{files.digest(config.essence, data)[:8]}"))
+        digest = files.digest(config.essence | {"dataset": data})
+        return cls(config.out or Path("runs", f"{name}-{digest[:8]}"))
 
     @contextmanager
     def claim(self, config: Config, data: str) -> Iterator[None]:
@@ -85,7 +91,7 @@ class Run:
             if self.finished:
                 yield
                 return
-        elif any((self.folder / n).exists() for n in (HISTORY, METRICS, weights.WEIGHTS_FILE)):
+        elif any((self.folder / n).exists() for n in OTHERS):
             raise PdiscoError(f"{self.folder} holds files of something else. Choose another out.")
         self.folder.mkdir(parents=True, exist_ok=True)
         try:
@@ -96,7 +102,6 @@ class Run:
             for leftover in self.folder.glob(".*.partial"):
                 leftover.unlink()
             if not (self.folder / CONFIG).exists():
-                files.mark_as_output(self.folder)
                 stamp = {"format_version": weights.FORMAT_VERSION, "data_fingerprint": data}
                 self.write_json(CONFIG, stamp | config.model_dump())
             self._check_same(config, data)
@@ -112,7 +117,7 @@ class Run:
         if changes or stored["data_fingerprint"] != data:
             raise PdiscoError(
                 f"{self.folder} holds a run with {'; '.join(changes) or 'other photos or labels'}. "
-                "Choose another out, or remove that folder."
+                "Choose another out."
             )
 
     def write_json(self, name: str, content: dict[str, Any]) -> None:
@@ -129,26 +134,17 @@ class Run:
 
     def read_checkpoint(self) -> dict[str, Any] | None:
         path = self.folder / CHECKPOINT
+        if not path.exists():
+            return None
         try:
-            return (
-                torch.load(path, map_location="cpu", weights_only=True) if path.exists() else None
-            )
+            return torch.load(path, map_location="cpu", weights_only=True)
         except Exception as error:
             raise PdiscoError(f"{path} is damaged. Remove it to train from the start.") from error
 
     def finish(self, metrics: dict[str, Any], device: torch.device, seconds: float) -> None:
         """metrics.json comes last: it is what marks a run as finished."""
-        packages = (
-            "pdisco",
-            "torch",
-            "torchvision",
-            "timm",
-            "accelerate",
-            "scikit-learn",
-            "pillow",
-        )
         provenance = {
-            "versions": {"python": platform.python_version()} | {p: version(p) for p in packages},
+            "versions": {"python": platform.python_version()} | {p: version(p) for p in PACKAGES},
             "commit": commit(),
             "device": describe(device),
             "wall_seconds": round(seconds, 1),
@@ -161,9 +157,8 @@ class Run:
 def describe(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
-    return (
-        f"{device.type} ({platform.machine()}, {torch.get_num_threads()} of {os.cpu_count()} cores)"
-    )
+    cores = f"{torch.get_num_threads()} of {os.cpu_count()} cores"
+    return f"{device.type} ({platform.machine()}, {cores})"
 
 
 def commit() -> str | None:

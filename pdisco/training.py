@@ -36,7 +36,7 @@ def train(config: Config | None = None, *, figures: bool = True, **settings: Any
     check(config)
     with explained():
         accelerator = hardware.accelerator(config)
-        dataset = data.load(config.dataset, config.data_dir, config.seed)
+        dataset = data.load(config.dataset, config.data_dir)
         fingerprint = dataset.fingerprint(config.split)
         run = Run.for_settings(config, fingerprint)
         if config.processes > accelerator.num_processes:
@@ -67,14 +67,8 @@ def build_model(config: Config, classes: list[str]) -> PDiscoFormer:
         backbone = backbones.create(config.backbone)
         backbone.unfreeze(config.image_size)
     torch.manual_seed(config.seed)
-    head = Head(
-        backbone.width,
-        config.parts,
-        len(classes),
-        config.modulation,
-        config.part_dropout,
-        config.gumbel,
-    )
+    options = config.model_dump(include={"modulation", "part_dropout", "gumbel"})
+    head = Head(backbone.width, config.parts, len(classes), **options)
     return PDiscoFormer(backbone, head, classes, config.image_size, config.recipe)
 
 

@@ -37,9 +37,7 @@ def read_settings(folder: Path) -> dict[str, Any]:
     try:
         settings = dict(json.loads((folder / "config.json").read_bytes()))
     except (OSError, ValueError, TypeError):
-        raise PdiscoError(
-            f"{folder} is not a run folder: it has no readable config.json."
-        ) from None
+        raise PdiscoError(f"{folder} is not a run folder: no readable config.json.") from None
     check_version(settings.get("format_version", 0), folder)
     return settings
 

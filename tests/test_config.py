@@ -76,3 +76,14 @@ def test_help_does_not_import_torch():
     assert "--image-size" in done.stdout
     assert " pydantic\n" in done.stderr
     assert " torch\n" not in done.stderr
+
+
+def test_a_new_recipe_brings_its_defaults_and_keeps_what_was_chosen():
+    changed = Config(parts=9, epochs=7).replace(recipe="paper", dataset="cub")
+    assert changed == Config(parts=9, epochs=7, recipe="paper", dataset="cub")
+
+
+@pytest.mark.parametrize("name", ["inception_v3", "swin_tiny_patch4_window7_224"])
+def test_a_backbone_with_no_plain_grid_is_refused(name):
+    with pytest.raises(PdiscoError, match="no plain grid"):
+        pdisco.train(backbone=name)

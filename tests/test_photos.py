@@ -50,6 +50,19 @@ def test_exif_rotation(name):
     assert difference(name, CLEAN) < 2
 
 
+@pytest.mark.parametrize(("kind", "white"), [(np.int32, 255), (np.float32, 255), (np.float32, 1)])
+def test_grey_in_32_bits(kind, white):
+    grey = CLEAN.convert("L")
+    Image.fromarray((np.asarray(grey, float) * white / 255).astype(kind)).save("a.tiff")
+    assert difference("a.tiff", grey) == 0
+
+
+def test_damaged_metadata_loses_no_photo():
+    CLEAN.save("a.png", exif=b"Exif\0\0not what EXIF looks like")
+    CLEAN.convert("CMYK").save("a.jpg", quality=95, icc_profile=b"no profile")
+    assert max(difference(name, CLEAN) for name in ("a.png", "a.jpg")) < 2
+
+
 def test_what_lies_under_transparency_does_not_show():
     hidden = CLEAN.copy()
     hidden.putalpha(0)
@@ -81,9 +94,43 @@ def test_litter_and_nesting_change_nothing(photos):
 
 
 def test_the_split_is_seeded_and_stratified(photos):
-    first, again, other = (data.load(str(photos), seed=seed) for seed in (0, 0, 1))
-    assert first.test == again.test != other.test
+    first, moved = data.load(str(photos)), data.load(str(shutil.copytree(photos, "moved")))
+    assert [s.digest for s in first.test] == [s.digest for s in moved.test]
     assert sorted(sample.label for sample in first.test) == [0, 0, 1, 1, 2, 2]
+
+
+def test_evaluate_scores_the_photos_that_a_run_of_any_seed_held_out(photos):
+    run = pdisco.train(dataset=photos, seed=1, **TINY)
+    assert pdisco.evaluate(run, str(photos)) == run.metrics
+
+
+def test_a_wrapping_folder_and_long_split_names(tmp_path):
+    for split, count in [("Training", 3), ("Testing", 1)]:
+        write_photos(tmp_path / "unzipped" / split, count=count)
+    dataset = data.load(str(tmp_path))
+    assert (len(dataset.classes), len(dataset.train), len(dataset.test)) == (3, 9, 3)
+
+
+def test_too_few_photos_for_validation_are_refused():
+    with pytest.raises(PdiscoError, match="too few photos"):
+        pdisco.train(dataset=write_photos(Path("few"), count=2), split="val", **TINY)
+
+
+def test_a_run_overwrites_no_photo_and_its_figures_are_no_class():
+    mine = write_photos(Path("flowers"))  # As a Path, this is not the data set of that name.
+    picture().save(mine / "red" / "parts.png")
+    with pytest.raises(PdiscoError, match="holds files of something else"):
+        pdisco.train(dataset=mine, out=mine / "red", **TINY)
+    (mine / "results").mkdir()
+    (mine / "results" / "notes.txt").touch()
+    pdisco.train(dataset=mine, out=mine / "results", **TINY)
+    assert data.load("./flowers").classes == ["blue", "red", "yellow"]
+
+
+def test_any_spelling_of_a_folder_is_the_same_run():
+    write_photos(Path("two"), count=4)
+    runs = [pdisco.train(dataset=name, figures=False, **TINY) for name in ("two", "./two/")]
+    assert runs[0].folder == runs[1].folder
 
 
 def test_given_splits_are_used_in_any_case_and_spelling(tmp_path):

@@ -109,3 +109,11 @@ def test_bad_input_gets_one_line(run, photos, arguments, cause, said):
     (line,) = said().splitlines()
     assert cause in line
     assert not Path("out").exists()
+
+
+def test_the_longest_file_names_stay_apart(run):
+    names = [f"{'花' * 83}{end}.jpg" for end in "ab"]
+    for name in names:
+        picture().save(name)
+    assert pdisco.predict(run, names, "out").done == 2
+    assert len(list(Path("out/masks").glob("*.png"))) == 2

@@ -27,7 +27,7 @@ def test_conda_installs_what_pip_does():
     }
     wanted = {*PROJECT["dependencies"], *PROJECT["optional-dependencies"]["book"]}
     assert renamed - wanted == {"python=3.11", "pip"}
-    assert wanted - renamed == {"sphinx-mathjax-offline>=0.0.2"}  # Only pip has this one.
+    assert wanted - renamed == {"pillow-heif>=0.21", "sphinx-mathjax-offline>=0.0.2"}  # From pip.
     assert pip == {"pip": ["--editable .[book]"]}
 
 

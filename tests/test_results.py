@@ -4,15 +4,15 @@ import json
 
 import pandas as pd
 import pytest
-from helpers import ROOT
 
 from experiments import RESULTS, headline, plan, records
 from experiments.summaries import interval, paired, signed, summary
+from helpers import ROOT
 
 
-@pytest.mark.parametrize("study", plan.STUDIES)
+@pytest.mark.parametrize("study", plan.studies())
 def test_every_planned_run_has_a_row(study):
-    planned = list(plan.STUDIES[study]())
+    planned = list(plan.studies()[study]())
     assert len(records.table(planned)) == len(planned) > 0
 
 

@@ -17,9 +17,12 @@ from pdisco.objective import Objective
 def computed(monkeypatch):
     """How many images each pass through a ViT held."""
     counts, forward = [], backbones.Transformer.forward
-    monkeypatch.setattr(
-        backbones.Transformer, "forward", lambda self, x: counts.append(len(x)) or forward(self, x)
-    )
+
+    def counting(self, images):
+        counts.append(0 if images.is_meta else len(images))
+        return forward(self, images)
+
+    monkeypatch.setattr(backbones.Transformer, "forward", counting)
     return counts
 
 
@@ -109,6 +112,7 @@ def test_too_little_disk_is_refused_before_the_cache_fills(photos, empty_cache, 
     [
         (OSError(errno.ENOSPC, "No space left on device"), "disk is full"),
         (torch.OutOfMemoryError("CUDA out of memory."), "accumulation"),
+        (RuntimeError("DefaultCPUAllocator: can't allocate memory"), "smaller image_size"),
     ],
 )
 def test_a_full_disk_or_gpu_says_what_to_do(photos, error, message, monkeypatch):

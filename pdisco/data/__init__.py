@@ -8,6 +8,7 @@ from pdisco.data import birds, critters, flowers, folder, partimagenet
 from pdisco.data.download import REMOTES, download
 from pdisco.data.samples import Dataset, Sample
 from pdisco.errors import PdiscoError
+from pdisco.progress import say
 
 __all__ = ["Dataset", "Sample", "is_on_disk", "load"]
 
@@ -25,29 +26,24 @@ BY_HAND = {
 }
 
 
-def directory(data_dir: str | Path | None) -> Path:
-    return Path(data_dir).expanduser() if data_dir else files.default_data_dir()
-
-
 def is_on_disk(name: str, data_dir: str | Path | None = None) -> bool:
     """Whether a named data set can be loaded with no download."""
     needed = [remote.gives for remote in REMOTES.get(name, [])] or [LAYOUTS[name][0]]
-    return all((directory(data_dir) / path).exists() for path in needed)
+    return all((files.data_dir(data_dir) / path).exists() for path in needed)
 
 
-def load(name: str, data_dir: str | Path | None = None, seed: int = 0) -> Dataset:
-    """Load a data set by name, downloading it where that is possible, or a folder of photos.
-
-    `seed` only draws the test split of a folder that has none.
-    """
+def load(name: str, data_dir: str | Path | None = None) -> Dataset:
+    """Load a data set by name, downloading it where that is possible, or a folder of photos."""
     check_dataset(name)
     if name not in DATASETS:
-        return folder.read(Path(name).expanduser().resolve(), seed)
+        return folder.read(Path(name).expanduser().resolve())
+    if Path(name).is_dir():
+        say(f"Using the data set {name}. For the folder of that name, write ./{name}")
     if name == "critters":
         return critters.read()
 
     subfolder, read = LAYOUTS[name]
-    root = directory(data_dir) / subfolder
+    root = files.data_dir(data_dir) / subfolder
     if name in REMOTES:
         download(name, root.parent)
     elif not root.exists():

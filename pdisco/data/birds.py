@@ -13,16 +13,8 @@ def _rows(path: Path) -> list[list[str]]:
 
 
 def read(name: str, root: Path) -> Dataset:
-    paths, class_of, training, boxes, names = (
-        dict(_rows(root / f"{table}.txt"))
-        for table in (
-            "images",
-            "image_class_labels",
-            "train_test_split",
-            "bounding_boxes",
-            "classes",
-        )
-    )
+    tables = ("images", "image_class_labels", "train_test_split", "bounding_boxes", "classes")
+    paths, class_of, training, boxes, names = (dict(_rows(root / f"{t}.txt")) for t in tables)
     keypoints = defaultdict(list)
     for photo, row in _rows(root / "parts" / "part_locs.txt"):
         keypoints[photo].append(tuple(map(float, row.split())))  # id, x, y, visible

@@ -9,11 +9,12 @@ from pdisco.errors import PdiscoError
 from pdisco.photos import BadPhoto, entries, find_photos, open_photo
 from pdisco.progress import say, track
 
-SPLITS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
+SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+SPLITS |= dict.fromkeys(("val", "valid", "validation"), "val")
 NO_CLASS = ""
 
 
-def read(root: Path, seed: int) -> Dataset:
+def read(root: Path) -> Dataset:
     found = _find(root)
     paths = [path for photos in found.values() for path in photos]
     bad = {path for path in track(paths, len(paths), "Checking photos") if not _is_readable(path)}
@@ -35,7 +36,7 @@ def read(root: Path, seed: int) -> Dataset:
     if len(names) == 1:
         say(f"{root} is not divided into classes: training without the classification loss.")
     if not test:
-        train, test = (train, val) if val else hold_out(train, seed)
+        train, test = (train, val) if val else hold_out(train)
     if not test or len(train) < 2:
         raise PdiscoError(f"{root} has too few photos to keep some for testing: add more.")
     return Dataset(root.name, names if len(names) > 1 else [], train, val, test, skipped=len(bad))
@@ -45,10 +46,16 @@ def _find(root: Path) -> dict[str, dict[Path, str]]:
     """Each split's photos, with the name of their class."""
     found: dict[str, dict[Path, str]] = {"train": {}, "val": {}, "test": {}}
     folders = [path for path in entries(root) if path.is_dir()]
-    if not any(folder.name.lower() == "train" for folder in folders):
+    if not any(SPLITS.get(folder.name.lower()) == "train" for folder in folders):
         if splits := [folder for folder in folders if folder.name.lower() in SPLITS]:
             raise PdiscoError(f"{root} has a folder {splits[0].name}, but no folder train.")
-        return found | {"train": _classes(root)}
+        photos = _classes(root)
+        # Unpacking an archive often wraps everything in one more folder.
+        if len(names := set(photos.values())) == 1 and NO_CLASS not in names:
+            wrapper = root / next(iter(photos)).relative_to(root).parts[0]
+            if not wrapper.is_symlink() and all(path.parent != wrapper for path in photos):
+                return _find(wrapper)
+        return found | {"train": photos}
     for folder in folders:
         if split := SPLITS.get(folder.name.lower()):
             found[split] |= _classes(folder)
@@ -61,9 +68,7 @@ def _classes(folder: Path) -> dict[Path, str]:
     """A photo's class is the first folder on its way down from `folder`."""
     photos = {path: path.relative_to(folder).parts[:-1] for path in find_photos(folder)}
     # macOS spells accents as two code points, other systems as one.
-    names = {
-        p: unicodedata.normalize("NFC", way[0]) if way else NO_CLASS for p, way in photos.items()
-    }
+    names = {p: unicodedata.normalize("NFC", w[0]) if w else NO_CLASS for p, w in photos.items()}
     distinct = set(names.values())
     if NO_CLASS in distinct and len(distinct) > 1:
         loose = next(path for path, name in names.items() if name == NO_CLASS)

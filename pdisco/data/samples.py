@@ -11,7 +11,11 @@ import numpy as np
 from PIL import Image
 
 from pdisco import files
+from pdisco.errors import PdiscoError
 from pdisco.photos import open_photo
+
+# Not the run's seed: any model, scored later, must meet photos that it was not trained on.
+SPLIT_SEED = 0
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,10 @@ class Dataset:
         """The photos to train on and those to score, for `split` "test" or "val"."""
         if split == "test":
             return self.train, self.test
-        return (self.train, self.val) if self.val else hold_out(self.train, seed=0)
+        train, val = (self.train, self.val) if self.val else hold_out(self.train)
+        if not val:
+            raise PdiscoError(f"{self.name} has too few photos to keep some for split=val.")
+        return train, val
 
     def fingerprint(self, split: str) -> str:
         """A digest that changes with any photo, label or annotation that a run would use."""
@@ -85,13 +92,13 @@ class Dataset:
         return files.digest(self.classes, self.true_parts, rows)
 
 
-def hold_out(samples: Sequence[Sample], seed: int) -> tuple[list[Sample], list[Sample]]:
+def hold_out(samples: Sequence[Sample]) -> tuple[list[Sample], list[Sample]]:
     """Set a fifth of each class aside. A class with one photo keeps it for training.
 
     Photos are ordered by a digest of their content, so adding one moves few of the others.
     """
     by_class = defaultdict(list)
-    for sample in sorted(samples, key=lambda s: files.digest(seed, s.digest)):
+    for sample in sorted(samples, key=lambda s: files.digest(SPLIT_SEED, s.digest)):
         by_class[sample.label].append(sample)
     held = {
         sample.path
