@@ -6,6 +6,8 @@ only_build_toc_files: true
 execute:
   # The execution cache would not notice a change in the library.
   execute_notebooks: force
+  # The training chapter must not find, or leave, a run folder.
+  run_in_temp: true
   timeout: 1800
   stderr_output: warn
 
@@ -26,11 +28,14 @@ sphinx:
     include_patterns: ["notebooks/*.ipynb", "book/*.md", "book/manual/*.md"]
     html_static_path: [book/static]
     html_css_files: [book.css]
+    html_context: {default_mode: auto}
     html_favicon: book/static/icon.svg
     default_role: code
     autodoc_member_order: bysource
     autodoc_typehints: none
     myst_heading_anchors: 3
+    nb_code_prompt_show: Show the code
+    nb_code_prompt_hide: Hide the code
     nb_execution_show_tb: true
     nb_render_markdown_format: myst
     # The explorer's own HTML stands in for the widget, whose manager would come from a CDN.

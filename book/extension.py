@@ -1,13 +1,16 @@
 """The book's Sphinx extension: tables that follow from the code, and pages that work offline."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Any
 
-sys.path.append(str(Path(__file__).parent.parent))
+# For `experiments`, both here and in the notebooks' kernels.
+os.environ["PYTHONPATH"] = str(Path(__file__).parent.parent)
+sys.path.append(os.environ["PYTHONPATH"])
 
 from experiments import reproduce
-from pdisco import Config
+from pdisco import Config, data
 
 
 def settings_table() -> str:
@@ -40,6 +43,7 @@ def drop_thebe(app: Any, page: str, template: str, context: dict[str, Any], tree
 
 
 def setup(app: Any) -> dict[str, bool]:
+    data.load("critters")  # Drawn now, so that no chapter shows the progress of drawing them.
     app.connect("source-read", fill_in)
     app.connect("html-page-context", drop_thebe, priority=900)
     return {"parallel_read_safe": True}

@@ -11,8 +11,8 @@ from experiments import plan
 from experiments.summaries import NAMES, interval, measured
 from pdisco.palette import COLOURS
 
-HUES = dict(zip(plan.PRIORS.values(), (COLOURS[5], COLOURS[6], COLOURS[2]), strict=True))
-HUES |= {"pdisco": COLOURS[5], "k-means alone": COLOURS[0]}
+HUES = dict(zip(plan.PRIORS.values(), COLOURS, strict=False))
+HUES |= {"pdisco": COLOURS[5], "k-means alone": COLOURS[6]}
 
 # A panel's title, with its rows and their metric.
 Panels = Mapping[str, tuple[pd.DataFrame, str]]

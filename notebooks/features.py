@@ -21,7 +21,7 @@
 # %% tags=["remove-cell", "parameters"]
 head = "flowers"  # only its backbone is used here
 
-# %% tags=["hide-input"]
+# %% tags=["remove-input"]
 import torch
 import torch.nn.functional as F
 
@@ -95,11 +95,11 @@ figures.show(
 # %% [markdown]
 # ## What k-means makes of it
 #
-# If the groups are there, clustering should find them. It takes two hints. The background is the
-# half of the patches that looks like the rim of the photos. And left to itself, k-means would as
+# If the groups are there, clustering should find them. It takes some hints. The background is
+# whatever looks like the rim of the photos, tidied by a vote among neighbours. And k-means would as
 # soon sort the rest by species as by part, so each creature's mean vector is taken away first.
 
-# %% tags=["hide-input"]
+# %% tags=["remove-input"]
 source(start.cluster)
 
 # %%
@@ -119,5 +119,5 @@ figures.show(
 #
 # The backbone gives a grid of vectors that already separates object from background, and roughly
 # one part from another. That makes k-means a serious baseline, which stands beside each of our
-# results, and a good place to start training from. But it has never heard of classes, or of a
-# patch's neighbours. The next chapters turn clusters into something that a loss can improve.
+# results, and a good place to start training from. But it has never heard of classes.
+# The next chapters turn clusters into something that a loss can improve.

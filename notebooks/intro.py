@@ -44,7 +44,7 @@ figures.show(
 # its main claim to the test. It takes about an hour, and assumes basic PyTorch.
 
 # %% tags=["remove-input"]
-tell(f"**The headline.** {headline.flowers()} Most of that is owed to how we start the prototypes.")
+tell(f"**The headline.** {headline.flowers()} The IoU is owed mostly to a k-means start.")
 
 # %% [markdown]
 # ## Where to go

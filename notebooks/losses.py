@@ -54,7 +54,7 @@ def compare(loss, cases, caption):
 # $$\mathcal{L}_\text{ent} = -\frac{1}{K+1} \sum_{k \le K+1} \sum_{ij} a^k_{ij} \log a^k_{ij}
 # \tag{10}$$
 
-# %% tags=["hide-input"]
+# %% tags=["remove-input"]
 source(losses.entropy)
 
 # %%
@@ -72,7 +72,7 @@ compare(losses.entropy, cases, "A patch's colour is the mix of its parts' colour
 # $$\mathcal{L}_\text{bg} = -\log \max_{ij} \, m_{ij} \, \bar a^{K+1}_{ij},
 # \qquad m_{ij} = \frac{x_j^2 + y_i^2}{2}, \quad x, y \in [-1, 1] \tag{11}$$
 
-# %% tags=["hide-input"]
+# %% tags=["remove-input"]
 source(losses.border_mask, losses.background_presence)
 
 # %% tags=["hide-input"]
@@ -100,7 +100,7 @@ compare(losses.background_presence, cases, "The mask is what tells the first two
 #
 # $$\mathcal{L}_\text{fg} = 1 - \frac{1}{K} \sum_{k \le K} \max_{b,i,j} \bar a^k_{bij} \tag{12}$$
 
-# %% tags=["hide-input"]
+# %% tags=["remove-input"]
 source(losses.foreground_presence)
 
 # %%
@@ -118,7 +118,7 @@ compare(losses.foreground_presence, cases, "Each dead part costs 1/K.")
 #
 # $$\mathcal{L}_\perp = \frac{1}{(K+1)^2} \sum_{k \ne l} \cos^2(v_m^k, v_m^l) \tag{13}$$
 
-# %% tags=["hide-input"]
+# %% tags=["remove-input"]
 source(losses.orthogonality)
 
 # %% [markdown]
@@ -144,7 +144,7 @@ compare(
 # $$\mathcal{L}_\text{eq} = 1 - \frac{1}{K} \sum_{k \le K}
 # \cos\big(a^k(x),\; T^{-1} a^k(Tx)\big) \tag{14}$$
 
-# %% tags=["hide-input"]
+# %% tags=["remove-input"]
 source(losses.equivariance, views.warp_back)
 
 # %%

@@ -54,7 +54,7 @@ figures.show(
 # This is the assignment step of k-means made soft, so that gradients pass through it. The noise
 # $\gamma$ is zero except in training; we come to it below.
 
-# %% tags=["hide-input"]
+# %% tags=["remove-input"]
 source(similarity, attention_maps)
 
 # %% [markdown]
@@ -99,7 +99,7 @@ figures.show(
         [[figures.tinted(photos[0], a) for a in (maps[0], *draws[:4])]],
         ["no noise", *(f"draw {i}" for i in range(1, 5))],
     ),
-    "Noise changes the patches that the model is unsure of, and leaves the others alone.",
+    "Noise mostly changes the patches that the model is unsure of.",
     alt="One creature's parts five times over, differing slightly along their edges.",
 )
 figure = Figure((4, 3))
@@ -119,12 +119,12 @@ figures.show(
 #
 # $$v^k = \frac{\sum_{ij} a^k_{ij} z_{ij}}{\sum_{ij} a^k_{ij}} \tag{4}$$
 
-# %% tags=["hide-input"]
+# %% tags=["remove-input"]
 source(part_vectors)
 
 # %% [markdown]
 # If the parts are consistent, a part's vector should resemble the same part of another creature
-# more than it resembles the other parts of its own.
+# more than it resembles that creature's other parts.
 
 # %%
 v = part_vectors(z, maps)  # photos, K+1, D

@@ -54,7 +54,7 @@ z = figures.features_of(model.backbone, [sample.open() for sample in samples])
 # One classifier serves all parts, and $w^k$ lets it read each differently: the channels that tell
 # one wing from another are not those that tell one head from another.
 
-# %% tags=["hide-input"]
+# %% tags=["remove-input"]
 source(Modulation)
 
 # %%
@@ -85,7 +85,7 @@ figures.show(
 #
 # $$y = \frac{1}{K} \sum_{k \le K} W v_m^k \tag{6}$$
 
-# %% tags=["hide-input"]
+# %% tags=["remove-input"]
 source(Head.part_scores, Head.forward)
 
 # %%
@@ -108,11 +108,11 @@ figures.show(
 # ## Dropout makes every part count
 #
 # If the head alone gave the class away, the other parts would get no signal and could wander off.
-# So in training, each part's whole vector is hidden with probability $q = 0.3$:
+# So in training, each part's whole vector is hidden with a probability $q$ of 0.3:
 #
 # $$\tilde v^k = \frac{d^k}{1 - q} \, v_m^k, \qquad d^k \sim \mathrm{Bernoulli}(1 - q) \tag{7}$$
 
-# %% tags=["hide-input"]
+# %% tags=["remove-input"]
 source(drop_parts)
 
 # %% [markdown]

@@ -49,7 +49,7 @@ figures.show(
 # $$\mathcal{L}_\text{conc} = \frac{1}{K} \sum_{k \le K} \sum_{ij} a^k_{ij}
 # \left[ \Big(\frac{i - c_v^k}{H}\Big)^2 + \Big(\frac{j - c_h^k}{W}\Big)^2 \right] \tag{8}$$
 
-# %% tags=["hide-input"]
+# %% tags=["remove-input"]
 source(losses.concentration, losses._spread)
 
 # %% [markdown]
@@ -60,7 +60,7 @@ source(losses.concentration, losses._spread)
 # $$\mathcal{L}_\text{tv} = \frac{1}{HW} \sum_{k \le K+1} \sum_{ij}
 # \left( |a^k_{i+1,j} - a^k_{ij}| + |a^k_{i,j+1} - a^k_{ij}| \right) \tag{9}$$
 
-# %% tags=["hide-input"]
+# %% tags=["remove-input"]
 source(losses.total_variation)
 
 # %% [markdown]
@@ -131,7 +131,7 @@ figures.show(
 # Now descend. In a real model the features hold a part in place, so here too each map pays for
 # straying from its first shape, and its area is held fixed. We then turn the prior's weight up.
 
-# %% tags=["hide-input"]
+# %% tags=["remove-input"]
 source(demos.descend)
 
 # %% tags=["hide-input"]
@@ -149,9 +149,9 @@ figures.show(
 )
 
 # %% [markdown]
-# Mild total variation dissolves the speckle and leaves the real parts standing. Concentration eats
-# the wings and the snake from their tips inwards, and grows a blob where there was nothing, while
-# the speckle near the centre survives.
+# Mild total variation dissolves the speckle and leaves the real parts standing; a strong one fades
+# the thin ones too. Concentration eats the wings and the snake from their tips inwards, and grows a
+# blob where there was nothing, while the speckle near the centre survives.
 #
 # ## Total variation has a price too
 #

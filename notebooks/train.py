@@ -98,7 +98,7 @@ figures.use_style()
 # tail, and each of the four says something about the species. Masks, where a data set has them,
 # serve only to score the result.
 
-# %%
+# %% tags=["remove-stderr"]
 data = pdisco.data.load(config.dataset, config.data_dir)
 figures.show(
     figures.preview(data),
@@ -114,7 +114,7 @@ figures.show(
 #
 # $$\mathcal{L} = \sum_n \lambda_n \mathcal{L}_n \tag{15}$$
 
-# %% tags=["hide-input"]
+# %% tags=["remove-input"]
 from pdisco.notebook import source
 from pdisco.objective import Objective
 
@@ -132,7 +132,7 @@ pd.Series(config.loss_weights, name="weight").to_frame()
 # One call computes the features, starts the prototypes, trains, scores, and writes a run folder.
 # It reports its progress in the terminal. If it is interrupted, the same call carries on.
 
-# %%
+# %% tags=["remove-stderr"]
 run = pdisco.train(config)
 run
 
