@@ -63,8 +63,10 @@ def summary(rows: pd.DataFrame, by: Sequence[str], metrics: Sequence[str]) -> pd
 
 def show(table: pd.DataFrame) -> None:
     text = table.rename(columns=NAMES).reset_index().rename(columns={"parts": "K"})
-    display(HTML(text.to_html(index=False, na_rep="", float_format="{:.1f}".format, border=0)))
+    page = text.to_html(index=False, na_rep="", float_format="{:.1f}".format, justify="left")
+    display(HTML(page.replace(" ± ", "&nbsp;±&nbsp;")))
 
 
 def tell(text: str) -> None:
-    display(Markdown(text))
+    if text:
+        display(Markdown(text))

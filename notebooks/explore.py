@@ -30,11 +30,12 @@ heads = {}  # other models for flowers, birds or critters, by that name
 # %% tags=["remove-cell"]
 import sys
 
-from IPython.display import Markdown, display
+from IPython.display import display
 
 sys.path += [".", ".."]
 import pdisco
 from experiments import gallery
+from experiments.summaries import tell
 from pdisco.explorer import EXAMPLE_PHOTO
 
 
@@ -60,11 +61,9 @@ pdisco.explore(both_priors("critters"), gallery.photos("critters"))
 
 # %% tags=["remove-input"]
 if birds := gallery.photos("cub"):
-    display(
-        Markdown("**Birds**, from CUB-200-2011 by Wah, Branson, Welinder, Perona and Belongie.")
-    )
+    tell("**Birds**, from CUB-200-2011 by Wah, Branson, Welinder, Perona and Belongie.")
     display(pdisco.explore(both_priors("birds"), birds))
-display(Markdown(gallery.note("flowers", "cub")))
+tell(gallery.note("flowers", "cub"))
 
 # %% [markdown]
 # ## With your own photos and models

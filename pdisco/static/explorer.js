@@ -141,7 +141,7 @@ function panel(about, result, grey, state, point) {
     };
     const row = (kind, ...cells) => tag("tr", {}, ...cells.map((content) => tag(kind, {}, content)));
     table.replaceChildren(
-      row("th", "Class", "Chance", "Parts against | for"),
+      row("th", "Class", "Chance", "Against | for"),
       ...ranked.map(([c, p]) => row("td", about.classes[c], percent(p),
         tag("div", { className: "votes" }, bars(c, -1, against), bars(c, 1, towards)))),
     );
