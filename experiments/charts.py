@@ -12,6 +12,7 @@ from experiments.summaries import NAMES, interval, measured
 from pdisco.palette import COLOURS
 
 HUES = dict(zip(plan.PRIORS.values(), COLOURS, strict=False))
+HUES |= dict(zip(plan.BASES, COLOURS[5:], strict=False))
 HUES |= {"pdisco": COLOURS[5], "k-means alone": COLOURS[6]}
 
 # A panel's title, with its rows and their metric.

@@ -32,6 +32,7 @@ LEFT_OUT: dict[str, dict[str, Any]] = {
     "modulation": {"modulation": "none"},
 }
 LEFT_OUT["total variation"] = {"prior": "none"}
+BASES = {"total variation × 1": 1.0, "total variation × 0.1": 0.1}
 # What the `fast` recipe changes, each put back to the paper's choice.
 DEPARTURES: dict[str, dict[str, Any]] = {
     "nothing": {},
@@ -122,11 +123,13 @@ class Grid(BaseModel):
             yield from self._runs(dataset, 3, {"prior": PRIORS[prior]}, prior=prior, **cnn)
 
     def leave_one_out(self) -> Iterator[Experiment]:
+        """Twice: at its published weight, total variation ruins 16 parts on a coarse grid."""
         other = {"fast": "joint", "paper": "per_part"}[self.recipe]
         variants = LEFT_OUT | {f"({other} modulation)": {"modulation": other}}
-        for dataset, name in product(self._datasets("cub"), variants):
-            parts = self.settings.get("parts", 16)
-            yield from self._runs(dataset, 3, {"left out": name}, parts=parts, **variants[name])
+        for dataset, base, name in product(self._datasets("cub"), BASES, variants):
+            changes = {"parts": self.settings.get("parts", 16)} | variants[name]
+            changes |= {} if name == "total variation" else {"total_variation_weight": BASES[base]}
+            yield from self._runs(dataset, 3, {"base": base, "left out": name}, **changes)
 
 
 def headline(size: int = 224) -> Iterator[Experiment]:

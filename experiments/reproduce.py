@@ -43,8 +43,7 @@ def table_2(metrics: list[str]) -> pd.DataFrame:
     names = {f"PDiscoFormer, {theirs}": ours for theirs, ours in LEFT_OUT_IN_THE_PAPER.items()}
     names["PDiscoFormer"] = "nothing"
     table = where(records.published(), dataset="cub", parts=16).set_index("method")
-    theirs = table.loc[list(names), metrics].rename(index=names, columns=NAMES)
-    return theirs.add_prefix("paper's ")
+    return table.loc[list(names), metrics].rename(index=names)
 
 
 def command(settings: dict[str, Any]) -> str:

@@ -213,20 +213,27 @@ if ours:
 # %% [markdown]
 # ## Leaving one thing out
 #
-# This is the paper's Table 2, with 16 parts. Its figures are for a ViT-B at 518 px on 200 classes,
-# and ours for a frozen ViT-S at 224 px on 50, so compare the changes and not the levels.
+# This is the paper's Table 2, with 16 parts and 3 seeds. Its figures, in brackets, are for a ViT-B
+# at 518 px on 200 classes, and ours for a frozen ViT-S at 224 px on 50, so compare the changes and
+# not the levels. We run it twice, because the published weight of total variation wears our small
+# parts away before anything is left out.
 
 # %% tags=["remove-input"]
 if len(left_out):
     metrics = ["nmi", "ari", "keypoint_error", "top1"]
-    changes = paired(left_out, "left out", "nothing")
+    changes = paired(left_out, "left out", "nothing", ["base"])
     figures.show(
-        charts.seeds(charts.by_metric(changes, metrics[::2] + ["top1"]), "left out", None, True),
+        charts.seeds(charts.by_metric(changes, metrics[:3]), "left out", "base", difference=True),
         f"The change from the full model with the same seed. {POINTS}",
         alt="For each thing left out, points for the change in each metric around a rule at zero.",
     )
-    table = summary(left_out, ["left out"], metrics)
-    show(table.join(reproduce.table_2(metrics)) if ours else table)
+    for base, rows in left_out.groupby("base", sort=False):
+        table = summary(rows, ["left out"], metrics)
+        if ours:
+            theirs = reproduce.table_2(metrics).map(" ({:.1f})".format).reindex(table.index)
+            table[metrics] += theirs.fillna("")
+        tell(f"With **{base}**:")
+        show(table.drop(columns="seeds"))
 if ours:
     tell(f"""LEFT""")
 
