@@ -69,7 +69,19 @@ if ours:
 
 # %% tags=["remove-input"]
 if ours:
-    tell(f"""VERDICT""")
+    tell(f"""**The paper is right about concentration.** At the published weights, it puts a
+bird's two spread wings on one part in {mean(cub, "shared_wings", prior=CONC)}% of the cases, and
+total variation in {mean(cub, "shared_wings", prior=TV)}%. On Flowers it keeps only the middle of
+a flower, for an IoU of {mean(flowers, "foreground_iou", prior=CONC)} against
+{mean(flowers, "foreground_iou", prior=TV)}.
+
+**The paper's bird metrics do not see this.** By NMI, total variation *trails* concentration on CUB:
+the difference is {lead(cub, "nmi")}, with the 95% interval in brackets.
+
+**We find no sign that total variation improves IoU or NMI.** From the k-means start, no prior at all
+beats it on all three data sets, and its best weight is the smallest that we tried. It does make the
+maps tidier. All this is for a small, frozen backbone on a coarse grid: see the
+limits at the end.""")
 elif len(priors):
     tell(
         "\n".join(
@@ -85,6 +97,7 @@ else:
 # ## The three priors at their published weights
 #
 # Each run uses the `fast` recipe at 224 px, but with the paper's loss weights and learning rates.
+# It modulates as the equations say, which makes both priors bite harder than in the authors' code.
 # We look for 4 parts on Flowers and `critters`, and for 8 on our 50 classes of CUB, and score on
 # the test split. A seed fixes the start and the batches, so runs can be compared in pairs.
 
@@ -102,7 +115,10 @@ if len(priors):
         alt="The same panels as paired differences from total variation, around a rule at zero.",
     )
 if ours:
-    tell(f"""PRIORS""")
+    tell(f"""From k-means, total variation minus no prior is
+{lead(flowers, "foreground_iou", NONE)} in IoU on Flowers, {lead(cub, "nmi", NONE)} in NMI on CUB,
+and {lead(critters, "nmi", NONE)} on `critters`. From a random start the seed matters so much that
+one run of each could have shown almost anything.""")
 
 # %% [markdown]
 # ## The claim itself: pieces and length
@@ -124,7 +140,13 @@ for metrics, what in [
             alt=f"{what}, under the three priors and from each start.",
         )
 if ours:
-    tell(f"""CLAIM""")
+    tell(f"""Total variation's lead over concentration is {lead(critters, "iou_head")} in IoU on
+the compact head, {lead(critters, "iou_tail")} on the winding tail, and
+{lead(critters, "iou_wings")} on the wings. So it is being in *pieces* that concentration punishes
+most. Total variation is no friend of thin parts either: on the tail it stands at
+{lead(critters, "iou_tail", NONE)} against no prior, and it keeps a bird's legs on one part in
+{mean(cub, "shared_legs", prior=TV)}% of the cases, where no prior does in
+{mean(cub, "shared_legs", prior=NONE)}%.""")
 
 # %% [markdown]
 # And this is what the priors do to the shape of a discovered part, from the k-means start. Area is
@@ -173,7 +195,11 @@ if len(best):
         alt="Points for the two tuned priors and for no prior, from each start.",
     )
 if ours:
-    tell(f"""SWEEP""")
+    tell(f"""On both data sets, each prior is at its best at {best.factor.max():g} times its
+published weight, where it hardly acts. There the gap between them all but closes: from k-means it
+is {lead(best, "foreground_iou", dataset="flowers", start="k-means")} in IoU on Flowers, and
+{lead(best, "nmi", dataset="cub", start="k-means")} in NMI on CUB. On Flowers, total variation is
+much the more forgiving of a weight that is too high.""")
 
 # %% [markdown]
 # ## Nearer to the paper's recipe
@@ -190,7 +216,12 @@ if len(longer):
         alt="Points for the three priors after longer training, for each data set.",
     )
 if ours:
-    tell(f"""LONGER""")
+    tell(f"""Here the parts hold up better under both priors on birds. Concentration still
+loses the flowers, by {lead(longer, "foreground_iou", dataset="flowers")}, and still does no worse
+on the birds' NMI: total variation stands at {lead(longer, "nmi", dataset="cub")}. And here the
+priors do earn something. On birds, top-1 is {mean(longer, "top1", dataset="cub", prior=TV)} with
+total variation and {mean(longer, "top1", dataset="cub", prior=NONE)} with no prior, whose parts
+spread over the scenery.""")
 
 # %% [markdown]
 # ## On a ResNet's features

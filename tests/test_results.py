@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from experiments import RESULTS, headline, plan, records
-from experiments.summaries import interval, paired, signed, summary
+from experiments.summaries import interval, paired, signed, summary, where
 from helpers import ROOT
 
 
@@ -34,3 +34,22 @@ def test_differences_are_paired_by_seed():
     assert interval(differences) == pytest.approx((2 - 2.4841, 2 + 2.4841), abs=1e-3)
     assert signed(differences) == "+2.0 (−0.5 to +4.5)"
     assert summary(rows, ["prior"], ["nmi"]).nmi.tolist() == ["20.0 ± 10.0", "22.0 ± 11.0"]
+
+
+def test_the_ablations_verdict_follows_from_the_rows():
+    """The chapter computes its numbers, but its words are fixed: new rows must bear them out."""
+    grid = plan.Grid()
+    rows = where(records.table(grid.priors()), start="k-means")
+    gaps = paired(rows, "prior", "total variation", ["dataset"])
+
+    def total_variation_wins(over, dataset, metric):
+        low, high = interval(where(gaps, prior=over, dataset=dataset)[metric])
+        assert low > 0 or high < 0
+        return high < 0
+
+    assert total_variation_wins("concentration", "cub", "shared_wings")
+    assert total_variation_wins("concentration", "flowers", "foreground_iou")
+    assert not total_variation_wins("concentration", "cub", "nmi")
+    for dataset, metric in [("flowers", "foreground_iou"), ("cub", "nmi"), ("critters", "nmi")]:
+        assert not total_variation_wins("no prior", dataset, metric)
+    assert set(records.table(grid.best()).factor) == {min(plan.FACTORS)}
