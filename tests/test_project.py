@@ -92,7 +92,7 @@ def test_the_installed_package_trains_predicts_and_explores(source, checkout, ph
     succeed("env/bin/pdisco", "train", *flags(dataset=photos, out="run", **TINY))
     assert json.loads(Path("run/provenance.json").read_bytes())["commit"] is None
     succeed("env/bin/pdisco", "predict", "flowers", photos / "red", "--out", "found")
-    assert len(list(Path("found/overlays").iterdir())) == 10
+    assert len(list(Path("found/overlays").glob("*.jpg"))) == 10
     script = "import pdisco; print(pdisco.__file__, pdisco.explore().to_html())"
     printed = succeed("env/bin/python", "-c", script)
     assert printed.startswith(str(site.resolve()))
