@@ -15,14 +15,15 @@ from pdisco import Config, data
 
 def settings_table() -> str:
     fast, paper = Config().model_dump(), Config(recipe="paper").model_dump()
-    lines = ["| Parameter | Meaning | Default | In `paper` |", "| --- | --- | --- | --- |"]
+    lines = ["| Parameter | Meaning, and default |", "| --- | --- |"]
     for name, field in Config.model_fields.items():
         choices = getattr(field.annotation, "__args__", ())
         listed = ", ".join(f"`{choice}`" for choice in choices if isinstance(choice, str))
         meaning = f"{listed}: {field.description}" if listed else field.description
-        default = "" if fast[name] is None else fast[name]
-        other = "" if paper[name] == fast[name] else paper[name]
-        lines.append(f"| `{name}` | {meaning} | {default} | {other} |")
+        default = "" if fast[name] is None else f". **{fast[name]}**"
+        differs = paper[name] != fast[name] and name != "recipe"
+        other = f"; in `paper`, **{paper[name]}**" if differs else ""
+        lines.append(f"| `{name}` | {meaning}{default}{other} |")
     return "\n".join(lines)
 
 

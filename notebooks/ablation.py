@@ -239,7 +239,11 @@ if len(resnet):
         alt="Points for the three priors on a ResNet: their score, accuracy and number of pieces.",
     )
 if ours:
-    tell(f"""RESNET""")
+    tell(f"""They do not bear that out. Concentration gives an IoU of
+{mean(resnet, "foreground_iou", prior=CONC)}, total variation
+{mean(resnet, "foreground_iou", prior=TV)}, and no prior
+{mean(resnet, "foreground_iou", prior=NONE)}: the same order as on DINOv2. We did not sweep the
+weights for this network.""")
 
 # %% [markdown]
 # ## Leaving one thing out

@@ -92,6 +92,10 @@ trained = where(runs, method="pdisco").sort_values(["dataset", "parts", "size"])
 show(summary(trained, ["dataset", "parts", "size"], ["least_presence", "least_on_object"]))
 
 # %% [markdown]
+# Up to 8 parts, yes. With 16, most seeds spend one part on something rare, and it is not always on
+# the bird.
+
+# %% [markdown]
 # ## What the departures from the paper gain
 #
 # Our defaults weaken total variation and entropy, and move the prototypes a hundred times more
