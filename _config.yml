@@ -20,6 +20,7 @@ html:
   use_multitoc_numbering: false
 
 sphinx:
+  recursive_update: true
   extra_extensions: [sphinx.ext.autodoc, sphinx-mathjax-offline]
   local_extensions:
     extension: book
@@ -28,6 +29,8 @@ sphinx:
     include_patterns: ["notebooks/*.ipynb", "book/*.md", "book/manual/*.md"]
     html_static_path: [book/static]
     html_css_files: [book.css]
+    # Else the theme adds a second header, whose menu button disables the one on the page.
+    html_theme_options: {navbar_persistent: []}
     html_context: {default_mode: auto}
     html_favicon: book/static/icon.svg
     default_role: code

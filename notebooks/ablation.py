@@ -270,7 +270,13 @@ if len(left_out):
         tell(f"With **{base}**:")
         show(table.drop(columns="seeds"))
 if ours:
-    tell(f"""LEFT""")
+    heavy, light = (where(changes, base=base).set_index("left out").nmi for base in plan.BASES)
+    tell(f"""With the lighter prior, equivariance matters most to NMI, as it does in the paper:
+leaving it out changes NMI by {signed(light["equivariance"])}. Leaving out the *classification* loss
+changes it by {signed(light["classification"])}, so on these features the labels do little for the
+parts. With the full weight, the other losses mostly keep total variation from erasing them, and
+so does the authors' `joint` modulation, by {signed(heavy["(joint modulation)"])}. It divides a
+vector by the area of the photo and not of the part, which gives a part a reason to stay large.""")
 
 # %% [markdown]
 # ## What these runs cannot show

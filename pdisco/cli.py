@@ -84,7 +84,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"pdisco: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print(
-            "pdisco: Stopped. A run resumes with the same command.", file=sys.stderr
-        )
+        print("pdisco: Stopped. A run resumes with the same command.", file=sys.stderr)
         return 130

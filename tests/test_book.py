@@ -58,3 +58,11 @@ def test_the_explorer_works_in_the_book(book, tab, try_each_control):
     tab.goto((book / "notebooks" / "explore.html").as_uri())
     try_each_control(tab.locator(".pdisco-explorer").nth(1))
     assert tab.url.endswith("explore.html")  # The arrow keys did not turn the page.
+
+
+def test_the_menu_opens_on_a_phone(book, tab):
+    tab.set_viewport_size({"width": 390, "height": 800})
+    tab.goto((book / "notebooks" / "intro.html").as_uri())
+    tab.locator(".primary-toggle").last.click()
+    tab.locator(".bd-docs-nav").get_by_text("Installing").click()
+    tab.wait_for_url("**/install.html")
