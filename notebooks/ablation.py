@@ -78,9 +78,11 @@ a flower, for an IoU of {mean(flowers, "foreground_iou", prior=CONC)} against
 **The paper's bird metrics do not see this.** By NMI, total variation *trails* concentration on CUB:
 the difference is {lead(cub, "nmi")}, with the 95% interval in brackets.
 
-**We find no sign that total variation improves IoU or NMI.** From the k-means start, no prior at all
-beats it on all three data sets, and its best weight is the smallest that we tried. It does make the
-maps tidier. All this is for a small, frozen backbone on a coarse grid: see the
+**We find no sign that total variation improves IoU or NMI.** From the k-means start, it loses to
+training without a prior on all three data sets, and its best weight is the smallest that we tried.
+It does make the maps tidier.
+
+All this is for a small, frozen backbone on a coarse grid: see the
 limits at the end.""")
 elif len(priors):
     tell(
@@ -97,7 +99,7 @@ else:
 # ## The three priors at their published weights
 #
 # Each run uses the `fast` recipe at 224 px, but with the paper's loss weights and learning rates.
-# It modulates as the equations say, which makes both priors bite harder than in the authors' code.
+# Its modulation is the equations', under which total variation bites harder than in the authors'.
 # We look for 4 parts on Flowers and `critters`, and for 8 on our 50 classes of CUB, and score on
 # the test split. A seed fixes the start and the batches, so runs can be compared in pairs.
 
@@ -216,9 +218,9 @@ if len(longer):
         alt="Points for the three priors after longer training, for each data set.",
     )
 if ours:
-    tell(f"""Here the parts hold up better under both priors on birds. Concentration still
-loses the flowers, by {lead(longer, "foreground_iou", dataset="flowers")}, and still does no worse
-on the birds' NMI: total variation stands at {lead(longer, "nmi", dataset="cub")}. And here the
+    tell(f"""The pattern holds. Total variation minus concentration is
+{lead(longer, "foreground_iou", dataset="flowers")} in IoU on Flowers, and
+{lead(longer, "nmi", dataset="cub")} in NMI on CUB. But here the
 priors do earn something. On birds, top-1 is {mean(longer, "top1", dataset="cub", prior=TV)} with
 total variation and {mean(longer, "top1", dataset="cub", prior=NONE)} with no prior, whose parts
 spread over the scenery.""")
@@ -276,7 +278,7 @@ leaving it out changes NMI by {signed(light["equivariance"])}. Leaving out the *
 changes it by {signed(light["classification"])}, so on these features the labels do little for the
 parts. With the full weight, the other losses mostly keep total variation from erasing them, and
 so does the authors' `joint` modulation, by {signed(heavy["(joint modulation)"])}. It divides a
-vector by the area of the photo and not of the part, which gives a part a reason to stay large.""")
+vector by the area of the photo and not of the part, which may be what keeps a part large.""")
 
 # %% [markdown]
 # ## What these runs cannot show

@@ -46,8 +46,8 @@ figures.show(
 gain = paired(flowers, "method", "k-means alone", ["parts"]).foreground_iou
 tell(f"""{headline.flowers()}
 
-The credit for the IoU goes to the backbone and the start. Training *changes* it by
-{gain.mean():+.1f} on average: what it adds on Flowers is the classifier.""")
+The credit for the IoU goes to the backbone and the start. Training *lowers* it, by
+{-gain.mean():.1f} on average: what it adds on Flowers is the classifier.""")
 
 # %% [markdown]
 # ### Scored as the authors score
@@ -110,8 +110,9 @@ show(summary(departures, ["dataset", "put back"], metrics))
 # %% [markdown]
 # ## Recap
 #
-# With a frozen backbone, a careful clustering already finds good parts, and the best that our short
-# training can do is to refine them a little. That says nothing against the paper's recipe, which
+# With a frozen backbone, a careful clustering already finds good parts, and our short training
+# hardly changes them: it adds a classifier, and lowers the keypoint error.
+# That says nothing against the paper's recipe, which
 # also tunes its backbone's tokens and sees new views in every step. It does mean that our defaults
 # are a poor place to study a loss. The next chapter therefore goes back to the paper's weights and
 # rates, where the losses have their way.
