@@ -99,7 +99,7 @@ def draw(name: str, start: str = "kmeans", priors: tuple[str, ...] = tuple(plan.
 def note(*names: str) -> str:
     """One line on how to get the photos, where some are missing."""
     missing = " ".join(name for name in names if not photos(name))
-    advice = f"*To see the photos under these maps, run `pdisco download {missing}` and rebuild.*"
+    advice = f"*To see the data sets' photos here, run `pdisco download {missing}` and rebuild.*"
     return advice if missing else ""
 
 

@@ -63,7 +63,8 @@ class Grid(BaseModel):
     def checked(cls, studies: str | list[str], **given: Any) -> "Grid":
         names = studies.replace(",", " ").split() if isinstance(studies, str) else studies
         try:
-            return cls(studies=names, **{k: v for k, v in given.items() if v is not None})
+            chosen = {name: value for name, value in given.items() if value is not None}
+            return cls.model_validate(chosen | {"studies": names})
         except ValidationError as error:
             fault = error.errors()[0]
             raise PdiscoError(f"{fault['loc'][0]}={fault['input']}: {fault['msg']}.") from None
@@ -109,8 +110,8 @@ class Grid(BaseModel):
 
     def longer(self) -> Iterator[Experiment]:
         """The priors again, with more of the paper's recipe and a schedule of the paper's shape."""
-        nearer = {"prototype_start": "random", "modulation": "joint", "split": "val"}
-        nearer |= {"epochs": 14, "halve_every": 2, "batch_size": 32, "min_steps": 1}
+        nearer: dict[str, Any] = {"prototype_start": "random", "modulation": "joint"}
+        nearer |= {"epochs": 14, "halve_every": 2, "batch_size": 32, "min_steps": 1, "split": "val"}
         for dataset, prior in product(self._datasets("flowers", "cub"), PRIORS):
             changes = nearer | self.settings | {"prior": prior}
             yield from self._runs(dataset, 3, {"prior": PRIORS[prior]}, **changes)

@@ -111,8 +111,7 @@ show(summary(departures, ["dataset", "put back"], metrics))
 # ## Recap
 #
 # With a frozen backbone, a careful clustering already finds good parts, and our short training
-# hardly changes them: it adds a classifier, and lowers the keypoint error.
-# That says nothing against the paper's recipe, which
-# also tunes its backbone's tokens and sees new views in every step. It does mean that our defaults
-# are a poor place to study a loss. The next chapter therefore goes back to the paper's weights and
-# rates, where the losses have their way.
+# hardly changes them: it adds a classifier, and lowers the keypoint error. That says nothing
+# against the paper's recipe, which also tunes its backbone's tokens and sees new views in every
+# step. It does mean that our defaults are a poor place to study a loss. The next chapter therefore
+# goes back to the paper's weights and rates, where the losses have their way.
