@@ -11,7 +11,8 @@ from pdisco import Config, PdiscoError, files, weights
 
 def package_heads() -> None:
     """Seed 0, whatever it scored: of the defaults, and of the ablation under each prior."""
-    kinds = {f"-{prior}": plan.PUBLISHED | {"prior": prior} for prior in plan.WEIGHT_OF} | {"": {}}
+    kinds = {f"-{prior}": plan.PUBLISHED | {"prior": prior} for prior in plan.WEIGHT_OF}
+    kinds[""] = {}
     for dataset, kind in product(plan.PARTS, kinds):
         config = Config(dataset=dataset, parts=plan.PARTS[dataset], image_size=224, **kinds[kind])
         name = dataset.replace("cub", "birds") + kind
