@@ -34,7 +34,7 @@ import pandas as pd
 
 sys.path += [".", ".."]
 from experiments import charts, gallery, plan, records, reproduce
-from experiments.summaries import paired, show, signed, summary, tell, where
+from experiments.summaries import measured, paired, show, signed, summary, tell, where
 from pdisco import figures
 from pdisco.notebook import parameters
 
@@ -51,6 +51,11 @@ figures.use_style()
 ours = grid.is_the_books
 TV, CONC, NONE = plan.PRIORS.values()
 POINTS = "A point is a seed; a bar is the 95% interval of the mean."
+
+
+def comparable(rows, factor, reference):
+    """Studies share some runs, so one that was not asked for may have a few rows."""
+    return len(rows) and set(rows[factor]) > {reference}
 
 
 def mean(rows, metric, **labels):
@@ -84,7 +89,7 @@ It does make the maps tidier.
 
 All this is for a small, frozen backbone on a coarse grid: see the
 limits at the end.""")
-elif len(priors):
+elif comparable(priors, "prior", TV):
     tell(
         "\n".join(
             f"- On {name}, from a {start} start, total variation minus concentration is "
@@ -93,7 +98,7 @@ elif len(priors):
         )
     )
 else:
-    tell("No run of this grid is recorded yet. Add `-p run true` to train it.")
+    tell("The three priors are not recorded for this grid yet. Add `-p run true` to train them.")
 
 # %% [markdown]
 # ## The three priors at their published weights
@@ -104,7 +109,7 @@ else:
 # the test split. A seed fixes the start and the batches, so runs can be compared in pairs.
 
 # %% tags=["remove-input"]
-if len(priors):
+if comparable(priors, "prior", TV):
     figures.show(
         charts.seeds(charts.by_dataset(priors), "start", hue="prior"),
         f"Higher is better. {POINTS}",
@@ -256,8 +261,9 @@ weights for this network.""")
 # parts away before anything is left out.
 
 # %% tags=["remove-input"]
-if len(left_out):
-    metrics = ["nmi", "ari", "keypoint_error", "top1"]
+if comparable(left_out, "left out", "nothing"):
+    metrics = [plan.main_metric(left_out), "ari", "keypoint_error", "top1"]
+    metrics = measured(left_out, list(dict.fromkeys(metrics)))
     changes = paired(left_out, "left out", "nothing", ["base"])
     figures.show(
         charts.seeds(charts.by_metric(changes, metrics[:3]), "left out", "base", difference=True),
