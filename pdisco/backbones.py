@@ -1,5 +1,6 @@
 """Pretrained networks from timm, each seen as a map from images to patch features z."""
 
+import copy
 import hashlib
 import re
 from functools import cache, cached_property
@@ -18,11 +19,14 @@ from pdisco.config import nearest
 from pdisco.errors import PdiscoError
 
 DINOV2 = {
-    f"facebook/dinov2-{size}": f"vit_{size}_patch14_dinov2" for size in ("small", "base", "large")
+    f"facebook/dinov2-{kind}{size}": f"vit_{size}_patch14{registers}_dinov2"
+    for kind, registers in [("", ""), ("with-registers-", "_reg4")]
+    for size in ("small", "base", "large")
 }
 TINY = "random/tiny"
 DINOV2_NAMES = {
     "embeddings.cls_token": "cls_token",
+    "embeddings.register_tokens": "reg_token",
     "embeddings.position_embeddings": "pos_embed",
     "embeddings.patch_embeddings.projection": "patch_embed.proj",
     "encoder.layer": "blocks",
@@ -55,6 +59,10 @@ class Backbone(nn.Module):
         """Let the `paper` recipe train what it trains in this kind of network."""
         raise NotImplementedError
 
+    def at_size(self, image_size: int) -> "Backbone":
+        """The same network, made ready for many square images of one size."""
+        return self
+
     @cached_property
     def fingerprint(self) -> str:
         """A digest of everything in a frozen backbone that changes its features."""
@@ -80,6 +88,12 @@ class Transformer(Backbone):
         self.net.set_input_size(img_size=(image_size, image_size))
         for name, parameter in self.net.named_parameters():
             parameter.requires_grad_(name in ("cls_token", "reg_token", "pos_embed"))
+
+    def at_size(self, image_size: int) -> Backbone:
+        """A twin whose position embedding is resampled once, where timm would in every call."""
+        twin = copy.deepcopy(self, memo={id(p): p for p in self.parameters()})
+        twin.net.set_input_size(img_size=(image_size, image_size))
+        return twin
 
 
 class ConvNet(Backbone):
@@ -177,4 +191,9 @@ def _timm_keys(weights: dict[str, Tensor]) -> dict[str, Tensor]:
         for old, new in DINOV2_NAMES.items():
             key = key.replace(old, new)
         renamed[key] = tensor
+    if "reg_token" in renamed:
+        # With registers, timm keeps no position for the class token, so the token absorbs it.
+        positions = renamed["pos_embed"]
+        renamed["cls_token"] = renamed["cls_token"] + positions[:, :1]
+        renamed["pos_embed"] = positions[:, 1:]
     return renamed

@@ -7,7 +7,7 @@ atomically. So runs can share the cache without locks, and a kill costs one batc
 import math
 import shutil
 from collections.abc import Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +27,6 @@ PATCHES_PER_BATCH = {"cpu": 1024, "gpu": 16384}
 BYTES_PER_READ = 3_000_000
 
 
-@lru_cache(maxsize=1 << 16)
 def affine(photo_digest: str, view: int) -> Tensor:
     """T (3, 3) from the centre crop to a warped view. The photo fixes it, not the run's seed."""
     return views.random_affine(np.random.default_rng([int(photo_digest, 16), view]))
@@ -74,8 +73,9 @@ class Features:
         loader = DataLoader(samples, count, collate_fn=self.images, num_workers=self.workers)  # type: ignore[arg-type,var-annotated]
         self.backbone.to(self.device).eval()
         task = f"Features of the {'warped views' if self.view else 'centre crops'}"
+        network = self.backbone.at_size(self.size)
         for i, images in enumerate(track(loader, len(samples), task, count)):
-            yield samples[i * count : (i + 1) * count], self.backbone(images.to(self.device))
+            yield samples[i * count : (i + 1) * count], network(images.to(self.device))
 
     def stream(self, samples: Sequence[Sample]) -> Iterator[tuple[Sequence[Sample], Tensor]]:
         return self.compute(samples)
