@@ -9,7 +9,7 @@ import torch
 
 from benchmarks import probes
 from experiments import RESULTS
-from pdisco import runs
+from pdisco.storage import runs
 
 
 def alone(probe: Callable[..., dict[str, float]], *arguments: int) -> dict[str, float]:

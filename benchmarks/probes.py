@@ -13,8 +13,9 @@ from typing import Any
 import torch
 
 import pdisco
-from pdisco import Config, hardware, loop, start, training
-from pdisco.features import PATCHES_PER_BATCH, FeatureCache
+from pdisco import Config, training
+from pdisco.features import PATCHES_PER_BATCH, FeatureCache, hardware
+from pdisco.training import epochs, kmeans_start
 
 FAST = Config(dataset="flowers", device="cpu")
 PAPER = Config(dataset="flowers", device="cpu", recipe="paper", backbone=FAST.backbone)
@@ -39,8 +40,10 @@ def _epochs(config: Config, photos: int | None = None) -> Any:
     model, accelerator = training.build_model(config, dataset.classes), hardware.accelerator(config)
     features, batches = training.prepare(model, config, dataset, accelerator)
     if config.prototype_start == "kmeans":
-        model.head.prototypes.data = start.from_kmeans(features, dataset.train, config.parts, 0)
-    return loop.fit(model, batches, len(dataset.train), config, accelerator)
+        model.head.prototypes.data = kmeans_start.from_kmeans(
+            features, dataset.train, config.parts, 0
+        )
+    return epochs.fit(model, batches, len(dataset.train), config, accelerator)
 
 
 def whole_run() -> dict[str, float]:

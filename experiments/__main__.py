@@ -6,7 +6,9 @@ from itertools import product
 from pathlib import Path
 
 from experiments import RESULTS, gallery, plan, records
-from pdisco import Config, PdiscoError, files, weights
+from pdisco import Config, PdiscoError
+from pdisco._support import files
+from pdisco.storage import weights
 
 
 def package_heads() -> None:

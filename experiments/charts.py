@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from experiments import plan
 from experiments.summaries import NAMES, interval, measured
-from pdisco.palette import COLOURS
+from pdisco.display.palette import COLOURS
 
 HUES = dict(zip(plan.PRIORS.values(), COLOURS, strict=False))
 HUES |= dict(zip(plan.BASES, COLOURS[5:], strict=False))

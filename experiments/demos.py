@@ -8,7 +8,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from pdisco import figures, palette
+from pdisco.display import figures, palette
 
 SIDE, AREA = 48, 256
 

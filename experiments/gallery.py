@@ -10,12 +10,13 @@ from PIL import Image
 
 import pdisco
 from experiments import RESULTS, plan, records
-from pdisco import Config, figures, metrics, palette, views
-from pdisco.data import Sample
-from pdisco.evaluation import cropped_keypoints
-from pdisco.explorer import EXAMPLE_PHOTO
-from pdisco.features import true_labels
-from pdisco.photos import open_photo
+from pdisco import Config, metrics
+from pdisco.data import Sample, views
+from pdisco.data.photos import open_photo
+from pdisco.display import figures, palette
+from pdisco.display.explorer import EXAMPLE_PHOTO
+from pdisco.features.cache import true_labels
+from pdisco.scoring.on_dataset import cropped_keypoints
 
 FILE = RESULTS / "gallery.npz"
 # Test photos of a few classes, so that a small copy of a data set is enough to show the gallery.

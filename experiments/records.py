@@ -13,8 +13,9 @@ from filelock import FileLock, Timeout
 
 import pdisco
 from experiments import RESULTS
-from pdisco import Config, files
-from pdisco.progress import say
+from pdisco import Config
+from pdisco._support import files
+from pdisco._support.progress import say
 
 ROWS = "runs.jsonl"
 RUNS = Path("runs", "experiments")

@@ -35,8 +35,8 @@ import pandas as pd
 sys.path += [".", ".."]
 from experiments import charts, gallery, plan, records, reproduce
 from experiments.summaries import measured, paired, show, signed, summary, tell, where
-from pdisco import figures
-from pdisco.notebook import parameters
+from pdisco._support.notebook import parameters
+from pdisco.display import figures
 
 grid = plan.Grid.checked(**parameters(globals(), plan.Grid.model_fields))
 if grid.run:

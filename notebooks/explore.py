@@ -36,7 +36,7 @@ sys.path += [".", ".."]
 import pdisco
 from experiments import gallery
 from experiments.summaries import tell
-from pdisco.explorer import EXAMPLE_PHOTO
+from pdisco.display.explorer import EXAMPLE_PHOTO
 
 
 def both_priors(name):

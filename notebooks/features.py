@@ -26,10 +26,13 @@ import torch
 import torch.nn.functional as F
 
 import pdisco
-from pdisco import backbones, figures, start, views
-from pdisco.explorer import EXAMPLE_PHOTO
-from pdisco.notebook import source
-from pdisco.photos import open_photo
+from pdisco._support.notebook import source
+from pdisco.data import views
+from pdisco.data.photos import open_photo
+from pdisco.display import figures
+from pdisco.display.explorer import EXAMPLE_PHOTO
+from pdisco.features import backbones
+from pdisco.training import kmeans_start
 
 figures.use_style()
 source(backbones.Transformer.forward)
@@ -100,10 +103,10 @@ figures.show(
 # soon sort the rest by species as by part, so each creature's mean vector is taken away first.
 
 # %% tags=["remove-input"]
-source(start.cluster)
+source(kmeans_start.cluster)
 
 # %%
-labels = start.cluster(z[1:].permute(0, 2, 3, 1), parts=4, seed=0)
+labels = kmeans_start.cluster(z[1:].permute(0, 2, 3, 1), parts=4, seed=0)
 
 # %% tags=["hide-input"]
 clusters = F.one_hot(labels, 5).permute(0, 3, 1, 2)

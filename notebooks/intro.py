@@ -20,7 +20,7 @@ from PIL import Image
 sys.path += [".", ".."]
 from experiments import RESULTS, headline
 from experiments.summaries import tell
-from pdisco import figures
+from pdisco.display import figures
 
 cover = figures.grid([[Image.open(RESULTS / "cover.webp")]])
 cover.set_size_inches(7.2, 4.8)

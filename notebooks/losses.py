@@ -26,9 +26,11 @@ import torch.nn.functional as F
 sys.path += [".", ".."]
 import pdisco
 from experiments import demos
-from pdisco import figures, losses, views
+from pdisco import losses, warps
+from pdisco._support.notebook import source
+from pdisco.data import views
+from pdisco.display import figures
 from pdisco.model import part_vectors
-from pdisco.notebook import source
 
 figures.use_style()
 sample = pdisco.data.load("critters").test[0]
@@ -145,14 +147,14 @@ compare(
 # \cos\big(a^k(x),\; T^{-1} a^k(Tx)\big) \tag{14}$$
 
 # %% tags=["remove-input"]
-source(losses.equivariance, views.warp_back)
+source(losses.equivariance, warps.warp_back)
 
 # %%
 t = torch.tensor([[[0.0, -1, 0], [1, 0, 0], [0, 0, 1]]])  # A quarter turn.
-turned = views.warp(good, t, "nearest")
+turned = warps.warp(good, t, "nearest")
 
 models = {"true parts": (good, turned), "places": (demos.quadrants(good), demos.quadrants(turned))}
-back = {name: views.warp_back(other, t) for name, (_, other) in models.items()}
+back = {name: warps.warp_back(other, t) for name, (_, other) in models.items()}
 
 # %% tags=["hide-input"]
 figures.show(

@@ -28,9 +28,9 @@ from matplotlib.figure import Figure
 sys.path += [".", ".."]
 import pdisco
 from experiments import demos
-from pdisco import figures
+from pdisco._support.notebook import source
+from pdisco.display import figures
 from pdisco.model import attention_maps, part_vectors, similarity
-from pdisco.notebook import source
 
 figures.use_style()
 torch.set_grad_enabled(False)

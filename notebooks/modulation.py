@@ -29,9 +29,9 @@ import torch.nn.functional as F
 from matplotlib.figure import Figure
 
 import pdisco
-from pdisco import figures
+from pdisco._support.notebook import source
+from pdisco.display import figures
 from pdisco.model import Head, Modulation, drop_parts, part_vectors
-from pdisco.notebook import source
 
 figures.use_style()
 torch.set_grad_enabled(False)

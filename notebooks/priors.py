@@ -26,8 +26,9 @@ from matplotlib.figure import Figure
 
 sys.path += [".", ".."]
 from experiments import demos
-from pdisco import figures, losses
-from pdisco.notebook import source
+from pdisco import losses
+from pdisco._support.notebook import source
+from pdisco.display import figures
 
 figures.use_style()
 shapes = demos.shapes()

@@ -22,7 +22,7 @@ import sys
 sys.path += [".", ".."]
 from experiments import charts, headline, plan, records
 from experiments.summaries import paired, show, signed, summary, tell, where
-from pdisco import figures
+from pdisco.display import figures
 
 figures.use_style()
 runs = headline.rows()

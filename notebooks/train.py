@@ -78,14 +78,15 @@ workers = None
 
 # %%
 import pdisco
-from pdisco.notebook import parameters
+from pdisco._support.notebook import parameters
 
 config = pdisco.Config(**parameters(globals(), pdisco.Config.model_fields))
 
 # %% tags=["hide-input"]
 import pandas as pd
 
-from pdisco import figures, training
+from pdisco import training
+from pdisco.display import figures
 
 training.check(config)
 figures.use_style()
@@ -115,7 +116,7 @@ figures.show(
 # $$\mathcal{L} = \sum_n \lambda_n \mathcal{L}_n \tag{15}$$
 
 # %% tags=["remove-input"]
-from pdisco.notebook import source
+from pdisco._support.notebook import source
 from pdisco.objective import Objective
 
 source(Objective.forward)

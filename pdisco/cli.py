@@ -6,9 +6,10 @@ import sys
 from collections.abc import Iterable, Sequence
 
 import pdisco
-from pdisco import files
-from pdisco.config import Config, nearest
-from pdisco.errors import PdiscoError, explained
+from pdisco._support import files
+from pdisco._support.errors import PdiscoError, explained, nearest
+from pdisco.catalogue import CATALOGUE
+from pdisco.config import Config
 
 MODEL = "a run folder, a weights file, a hub id, or a packaged head: flowers, birds or critters"
 EVALUATE = ("dataset", "split", "data_dir", "image_size", "device", "workers")
@@ -30,6 +31,13 @@ def _parser() -> argparse.ArgumentParser:
 
     train = command("train", "Train a model, or resume its run. The recipe sets what is not given.")
     _add_settings(train, Config.model_fields)
+    train.add_argument(
+        "--no-figures",
+        dest="figures",
+        action="store_false",
+        default=argparse.SUPPRESS,
+        help="leave out the run folder's two pictures",
+    )
 
     evaluate = command("evaluate", "Score a saved model on a data set, and print JSON.")
     evaluate.add_argument("model", help=MODEL)
@@ -44,15 +52,17 @@ def _parser() -> argparse.ArgumentParser:
     _add_settings(predict, ("image_size", "device"))
 
     download = command("download", "Fetch data sets from their official servers.")
-    download.add_argument("datasets", nargs="+", choices=("flowers", "cub"))
+    at_a_server = [name for name, entry in CATALOGUE.items() if entry.remotes]
+    download.add_argument("datasets", nargs="+", choices=at_a_server)
     _add_settings(download, ("data_dir",))
     return parser
 
 
 def _run(command: str, arguments: dict) -> int:
     if command == "train":
+        figures = arguments.pop("figures", True)
         config = Config(**arguments)
-        pdisco.train(config)
+        pdisco.train(config, figures=figures)
     elif command == "evaluate":
         if not arguments["dataset"]:
             raise PdiscoError("Say which data set to score the model on, with --dataset.")

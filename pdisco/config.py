@@ -1,32 +1,24 @@
 """Every setting, once. The notebook's parameters, the command line and the manual follow it."""
 
-import difflib
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, SkipValidation, ValidationError, model_validator
 
-from pdisco.errors import PdiscoError
+from pdisco._support import own_code
+from pdisco._support.errors import PdiscoError, nearest
+from pdisco.catalogue import CATALOGUE
 
-DATASETS = ("critters", "flowers", "cub", "nabirds", "partimagenet_ood", "partimagenet_seg")
-BIRDS = ("cub", "nabirds")
-LOSSES = (
-    "classification",
-    "total_variation",
-    "concentration",
-    "entropy",
-    "background_presence",
-    "foreground_presence",
-    "orthogonality",
-    "equivariance",
-)
-# These say where and how fast a run happens, not what it learns.
-INCIDENTAL = {"data_dir", "out", "device", "workers"}
+DATASETS = tuple(CATALOGUE)
+BIRDS = tuple(name for name, entry in CATALOGUE.items() if entry.birds)
+# The built-in choices of `prior`, with the loss that each brings.
+PRIORS = {"tv": "total_variation", "concentration": "concentration", "none": None}
+# These say where and how a run happens, not what it learns.
+INCIDENTAL = {"data_dir", "out", "device", "workers", "overwrite", "on_epoch", "log_with"}
 
-# Field defaults are the `fast` recipe; these replace them in the `paper` recipe.
+# Field defaults are the `fast` recipe; these replace them in the others.
 PAPER = {
-    "backbone": "vit_base_patch14_reg4_dinov2.lvd142m",
+    "backbone": "facebook/dinov2-with-registers-base",
     "freeze_backbone": False,
     "prototype_start": "random",
     "modulation": "joint",
@@ -38,14 +30,30 @@ PAPER = {
     "total_variation_weight": 1.0,
     "entropy_weight": 1.0,
 }
-FOR_BIRDS = {"fast": {"image_size": 448}, "paper": {"image_size": 518, "batch_size": 32}}
+RECIPES: dict[str, dict[str, Any]] = {
+    "fast": {},
+    "frozen": PAPER | {"freeze_backbone": True, "pairs": 1},
+    "paper": PAPER,
+}
+FOR_BIRDS = {
+    "fast": {"image_size": 448},
+    "frozen": {"image_size": 518, "batch_size": 32},
+    "paper": {"image_size": 518, "batch_size": 32},
+}
 
 Count = Annotated[int, Field(ge=1)]
 Weight = Annotated[float, Field(ge=0)]
+# A name, which may carry the user's own object. Validation would strip that off.
+Name = SkipValidation[str]
 
 
 def _setting(default: Any, meaning: str, **limits: Any) -> Any:
     return Field(default, description=meaning, **limits)
+
+
+def _loss(weight: float, meaning: str) -> Any:
+    """Declare a loss: the setting `NAME_weight` brings the function `pdisco.losses.NAME`."""
+    return Field(weight, description=meaning, json_schema_extra={"loss": True})
 
 
 class Config(BaseModel):
@@ -58,19 +66,27 @@ class Config(BaseModel):
         extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
     )
 
-    dataset: str = _setting("critters", f"{', '.join(DATASETS)}, or a folder of photos")
-    recipe: Literal["fast", "paper"] = _setting("fast", "cached features, or the live backbone")
+    dataset: Name = _setting(
+        "critters", f"{', '.join(DATASETS)}, a folder of photos, or module:name of a Dataset"
+    )
+    recipe: Literal["fast", "frozen", "paper"] = _setting(
+        "fast", "our quick one, the paper's on cached features, or the paper's in full"
+    )
     parts: Count = _setting(4, "K, the number of parts besides the background", le=254)
-    prior: Literal["tv", "concentration", "none"] = _setting("tv", "the loss on a part's shape")
+    prior: Name = _setting(
+        "tv", f"the loss on a part's shape: {', '.join(PRIORS)}, or module:function of the maps"
+    )
     seed: int = _setting(0, "fixes the start, the batches and the noise", ge=0, lt=2**32)
     split: Literal["test", "val"] = _setting("test", "the photos to score; tune on val")
     data_dir: str | None = _setting(None, "where data sets live; else $PDISCO_DATA or a user cache")
     out: str | None = _setting(None, "the run folder; else one under runs/, named after the rest")
+    overwrite: bool = _setting(False, "train afresh, in place of the run that the folder holds")
 
-    backbone: str = _setting("facebook/dinov2-small", "this, or a ViT or a CNN of timm")
+    backbone: str = _setting("facebook/dinov2-small", "a DINOv2, or a ViT or a CNN of timm")
     freeze_backbone: bool = _setting(True, "false trains a ViT's tokens and positions, or a CNN")
     image_size: int = _setting(224, "side of the input in pixels", ge=1, le=2048)
-    views: int = _setting(2, "cached views of a training photo, centre crop included", ge=2)
+    views: int = _setting(2, "in fast, cached views of a photo, centre crop included", ge=2)
+    pairs: Count = _setting(1, "in frozen, cached pairs of augmented views of a photo")
     prototype_start: Literal["kmeans", "random"] = _setting("kmeans", "where the prototypes begin")
     modulation: Literal["per_part", "joint", "none"] = _setting(
         "per_part", "as in the equations, as in the authors' code, or left out"
@@ -78,14 +94,15 @@ class Config(BaseModel):
     gumbel: bool = _setting(True, "add Gumbel noise to the maps in training")
     part_dropout: float = _setting(0.3, "chance that a part is hidden in training", ge=0, lt=1)
 
-    classification_weight: Weight = _setting(1.0, "weight of the cross-entropy")
-    total_variation_weight: Weight = _setting(0.2, "weight of the prior, where it is tv")
-    concentration_weight: Weight = _setting(1000.0, "the same, where it is concentration")
-    entropy_weight: Weight = _setting(0.2, "weight of the entropy loss")
-    background_presence_weight: Weight = _setting(2.0, "weight of the background's presence")
-    foreground_presence_weight: Weight = _setting(1.0, "weight of the parts' presence")
-    orthogonality_weight: Weight = _setting(1.0, "weight of the orthogonality loss")
-    equivariance_weight: Weight = _setting(1.0, "weight of the equivariance loss")
+    classification_weight: Weight = _loss(1.0, "weight of the cross-entropy")
+    total_variation_weight: Weight = _loss(0.2, "weight of the prior, where it is tv")
+    concentration_weight: Weight = _loss(1000.0, "the same, where it is concentration")
+    entropy_weight: Weight = _loss(0.2, "weight of the entropy loss")
+    background_presence_weight: Weight = _loss(2.0, "weight of the background's presence")
+    foreground_presence_weight: Weight = _loss(1.0, "weight of the parts' presence")
+    orthogonality_weight: Weight = _loss(1.0, "weight of the orthogonality loss")
+    equivariance_weight: Weight = _loss(1.0, "weight of the equivariance loss")
+    prior_weight: Weight = _setting(1.0, "weight of your own prior, or a factor on a built-in one")
 
     epochs: int = _setting(4, "passes over the training photos; 0 scores the start alone", ge=0)
     batch_size: Count = _setting(16, "photos in a step, over all processes and accumulation")
@@ -98,11 +115,18 @@ class Config(BaseModel):
 
     device: Literal["auto", "cpu", "cuda", "mps"] = _setting("auto", "auto takes a GPU if any")
     mixed_precision: Literal["auto", "no", "fp16", "bf16"] = _setting(
-        "auto", "for the live backbone; auto is bf16 or fp16 on CUDA, and no elsewhere"
+        "auto", "for the backbone; auto is bf16 or fp16 for paper on CUDA, and no otherwise"
     )
     accumulation: Count = _setting(1, "pieces that a batch is cut into, to save memory")
     processes: Count = _setting(1, "processes to start on this machine, one for each GPU")
     workers: int | None = _setting(None, "loaders a process; else 4 for CUDA on Linux, or 0", ge=0)
+
+    on_epoch: SkipValidation[str | None] = _setting(
+        None, "module:function, called with the model and the losses after each epoch"
+    )
+    log_with: Literal["tensorboard", "wandb"] | None = _setting(
+        None, "where to log the losses and a picture of the parts"
+    )
 
     def __init__(self, **settings: Any) -> None:
         try:
@@ -118,14 +142,24 @@ class Config(BaseModel):
             for name, value in settings.items()
             if value is not None or name not in cls.model_fields
         }
-        recipe = "paper" if given.get("recipe") == "paper" else "fast"
-        birds = FOR_BIRDS[recipe] if given.get("dataset") in BIRDS else {}
-        return (PAPER if recipe == "paper" else {}) | birds | given
+        return _from_recipe(str(given.get("recipe")), str(given.get("dataset"))) | given
 
     @model_validator(mode="after")
     def _check_together(self) -> "Config":
-        if self.recipe == "fast" and not self.freeze_backbone:
-            raise ValueError("freeze_backbone=false needs recipe=paper: fast caches its features.")
+        if self.prior not in PRIORS and not own_code.is_reference(self.prior):
+            meant = "tv" if "variation" in self.prior else self.prior
+            raise ValueError(
+                f"prior={self.prior}: it should be {', '.join(PRIORS)} or module:function. "
+                + nearest(meant, PRIORS)
+            )
+        if self.on_epoch and not own_code.is_reference(self.on_epoch):
+            raise ValueError(f"on_epoch={self.on_epoch}: it should be module:function.")
+        if self.caches_features and not self.freeze_backbone:
+            raise ValueError(
+                f"freeze_backbone=false needs recipe=paper: {self.recipe} caches its features."
+            )
+        if self.pairs > 1 and self.recipe != "frozen":
+            raise ValueError(f"pairs={self.pairs} needs recipe=frozen.")
         if self.batch_size % (self.processes * self.accumulation):
             raise ValueError(
                 f"batch_size={self.batch_size} must be a multiple of processes × accumulation, "
@@ -136,11 +170,22 @@ class Config(BaseModel):
         return self
 
     @property
+    def caches_features(self) -> bool:
+        return self.recipe != "paper"
+
+    @property
+    def has_own_prior(self) -> bool:
+        return self.prior not in PRIORS
+
+    @property
     def loss_weights(self) -> dict[str, float]:
-        """The losses in use, with their weights. `prior` picks at most one of the two priors."""
+        """The losses in use, with their weights. A user's own prior is called `prior`."""
         weights = {name: getattr(self, f"{name}_weight") for name in LOSSES}
-        weights["total_variation"] *= self.prior == "tv"
-        weights["concentration"] *= self.prior == "concentration"
+        for choice, name in PRIORS.items():
+            if name:
+                weights[name] *= self.prior_weight if choice == self.prior else 0
+        if self.has_own_prior:
+            weights["prior"] = self.prior_weight
         return {name: weight for name, weight in weights.items() if weight}
 
     @property
@@ -150,32 +195,57 @@ class Config(BaseModel):
 
     def replace(self, **changes: Any) -> "Config":
         """A copy with changes. What merely followed the recipe follows a new recipe or data set."""
-        basis = {"dataset": self.dataset, "recipe": self.recipe}
-        usual = Config(**basis).model_dump()
-        return Config(**basis | {k: v for k, v in self if v != usual[k]} | changes)
+        settings = {"dataset": self.dataset, "recipe": self.recipe}
+        defaults = Config(**settings)
+        for name, value in self:
+            if value != getattr(defaults, name):
+                settings[name] = value
+        return Config(**settings | changes)
 
 
-def nearest(word: object, choices: Iterable[str]) -> str:
-    """A sentence that suggests the choice most like `word`."""
-    match = difflib.get_close_matches(str(word).lower(), list(choices), n=1, cutoff=0)
-    return f"Did you mean {match[0]}?"
+LOSSES = tuple(
+    name.removesuffix("_weight")
+    for name, field in Config.model_fields.items()
+    if field.json_schema_extra == {"loss": True}
+)
+
+
+def _from_recipe(recipe: str, dataset: str) -> dict[str, Any]:
+    recipe = recipe if recipe in RECIPES else "fast"
+    return RECIPES[recipe] | (FOR_BIRDS[recipe] if dataset in BIRDS else {})
 
 
 def check_dataset(dataset: str) -> None:
-    if dataset not in DATASETS and not (dataset and Path(dataset).expanduser().is_dir()):
+    path = Path(dataset).expanduser()
+    if dataset in DATASETS or isinstance(dataset, own_code.Given) or (dataset and path.is_dir()):
+        return
+    if path.is_file():
         raise PdiscoError(
-            f"dataset={dataset} is neither a folder nor one of {', '.join(DATASETS)}. "
-            + nearest(dataset, DATASETS)
+            f"dataset={dataset} is a file, not a folder of photos. If it is an archive, unpack it."
+        )
+    if not own_code.is_reference(dataset):
+        hint = nearest(dataset, DATASETS) if dataset.isidentifier() else "Check the path."
+        raise PdiscoError(
+            f"dataset={dataset} is neither a folder nor one of {', '.join(DATASETS)}. {hint}"
         )
 
 
 def _as_meant(name: str, value: Any) -> Any:
-    """Undo what YAML makes of `no`, and keep `true` from passing for the number 1."""
+    """Undo what YAML makes of `no`, keep `true` from passing for 1, and name users' objects."""
     if isinstance(value, bool):
         return "no" if name == "mixed_precision" and not value else str(value).lower()
     if isinstance(value, Path):
         return f"./{value}" if name == "dataset" and str(value) in DATASETS else str(value)
-    return value
+    if name not in ("dataset", "prior", "on_epoch") or isinstance(value, str):
+        return value
+    if isinstance(value, int | float):
+        return str(value)
+    if name == "dataset" and hasattr(value, "splits"):
+        return own_code.given(value, f"<{value.name}>")
+    if name != "dataset" and callable(value):
+        return own_code.given(value, own_code.name_of(value))
+    kind = "a pdisco.data.Dataset" if name == "dataset" else "a function"
+    raise ValueError(f"{name} should be a name or {kind}, not a {type(value).__name__}.")
 
 
 def _explain(error: Any) -> str:
@@ -186,8 +256,14 @@ def _explain(error: Any) -> str:
         aliases = {"k": "parts", "lr": "head_lr", "learning_rate": "head_lr", "size": "image_size"}
         hint = nearest(aliases.get(name.lower(), name), Config.model_fields)
         return f"There is no parameter {name}. {hint}"
-    message = f"{name}={value}: {error['msg'].replace('Input', 'it', 1)}."
+    message = f"{name}={value!s:.80}: {error['msg'].replace('Input', 'it', 1)}."
     if error["type"] == "literal_error":
-        meant = "tv" if "variation" in str(value) else value
-        return f"{message} {nearest(meant, get_args(Config.model_fields[name].annotation))}"
+        return f"{message} {nearest(value, choices(name))}"
     return message
+
+
+def choices(name: str) -> list[str]:
+    """The words that a setting may be; empty where it is not a choice among words."""
+    options = get_args(Config.model_fields[name].annotation)
+    options += tuple(inner for option in options for inner in get_args(option))
+    return [option for option in options if isinstance(option, str)]

@@ -88,19 +88,30 @@ def keypoint_error(train: list[np.ndarray], test: list[np.ndarray]) -> float:
 
     Both splits are `landmarks` followed by which keypoints are visible (N, P).
     """
-
-    def inputs(split: list[np.ndarray], rows: np.ndarray, scaler: StandardScaler) -> np.ndarray:
-        centres, _, present, _ = (x[rows] for x in split)
-        return scaler.transform(centres.reshape(len(centres), -1)) * present.repeat(2, axis=1)
-
+    train_centres, train_points, train_present, train_visible = train
+    test_centres, test_points, test_present, test_visible = test
     distances = []
-    for point in range(train[1].shape[1]):
-        fit, score = train[3][:, point], test[3][:, point]
-        if not (fit.any() and score.any()):
+    for point in range(train_points.shape[1]):
+        fitted, scored = train_visible[:, point], test_visible[:, point]
+        if not (fitted.any() and scored.any()):
             continue
-        x = StandardScaler().fit(train[0][fit].reshape(fit.sum(), -1))
-        y = StandardScaler().fit(train[1][fit, point])
-        weights = np.linalg.lstsq(inputs(train, fit, x), y.transform(train[1][fit, point]))[0]
-        predicted = y.inverse_transform(inputs(test, score, x) @ weights)
-        distances.append(np.linalg.norm(predicted - test[1][score, point], axis=1))
+        centre_scaler = StandardScaler().fit(_side_by_side(train_centres[fitted]))
+        point_scaler = StandardScaler().fit(train_points[fitted, point])
+        train_x = _regressors(train_centres[fitted], train_present[fitted], centre_scaler)
+        train_y = point_scaler.transform(train_points[fitted, point])
+        weights = np.linalg.lstsq(train_x, train_y)[0]
+
+        test_x = _regressors(test_centres[scored], test_present[scored], centre_scaler)
+        predicted = point_scaler.inverse_transform(test_x @ weights)
+        distances.append(np.linalg.norm(predicted - test_points[scored, point], axis=1))
     return float(100 * np.concatenate(distances).mean())
+
+
+def _side_by_side(centres: np.ndarray) -> np.ndarray:
+    """(N, K, 2) → (N, 2K)."""
+    return centres.reshape(len(centres), -1)
+
+
+def _regressors(centres: np.ndarray, present: np.ndarray, scaler: StandardScaler) -> np.ndarray:
+    """Standardised centroids (N, 2K), with zeros for the parts that do not show."""
+    return scaler.transform(_side_by_side(centres)) * present.repeat(2, axis=1)

@@ -107,7 +107,12 @@ class Head(nn.Module):
 
 
 class PDiscoFormer(nn.Module):
-    """A backbone and a head, with the class names, size and recipe that they were trained with."""
+    """A backbone and a head, with the class names, size and recipe that they were trained with.
+
+    `start` holds the prototypes (K+1, D) from before training, where they are known.
+    """
+
+    start: Tensor | None = None
 
     def __init__(
         self, backbone: Any, head: Head, classes: Sequence[str], image_size: int, recipe: str

@@ -1,5 +1,7 @@
-"""Every loss on one batch: the same for both recipes."""
+"""Every loss on one batch: the same for all recipes."""
 
+import inspect
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -7,7 +9,7 @@ from torch import Tensor, nn
 
 from pdisco import losses
 from pdisco.model import PDiscoFormer
-from pdisco.views import warp_back
+from pdisco.warps import warp_back
 
 
 class Batch(NamedTuple):
@@ -20,29 +22,44 @@ class Batch(NamedTuple):
 
 
 class Objective(nn.Module):
-    """Maps a batch to the losses that have a weight. `live` batches hold images, not features."""
+    """Maps a batch to the losses that have a weight. `live` batches hold images, not features.
 
-    def __init__(self, model: PDiscoFormer, weights: dict[str, float], live: bool) -> None:
+    A loss is the function of that name in `pdisco.losses`, and gets the tensors that its
+    parameters name: maps, other_maps, vectors, logits or labels. `prior` is a user's own.
+    """
+
+    def __init__(
+        self,
+        model: PDiscoFormer,
+        weights: dict[str, float],
+        live: bool,
+        prior: Callable[[Tensor], Tensor] | None = None,
+    ) -> None:
         super().__init__()
         self.backbone = model.backbone if live else nn.Identity()
         self.head, self.weights = model.head, weights
+        self.losses = {name: getattr(losses, name) for name in weights if name != "prior"}
+        if prior is not None and "prior" in weights:
+            self.losses["prior"] = lambda maps: prior(maps)
+        self.needs = {name: _required_parameters(loss) for name, loss in self.losses.items()}
+        self.needs_warped_view = any("other_maps" in names for names in self.needs.values())
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         z = self.backbone(batch.x)
-        warped_z = self.backbone(batch.warped_x) if "equivariance" in self.weights else z
+        warped_z = self.backbone(batch.warped_x) if self.needs_warped_view else None
         # Only the backbone gains from mixed precision, and the logits need every digit.
         with torch.autocast(z.device.type, enabled=False):
             maps, vectors, logits = self.head(z.float())
-            terms = {
-                "classification": lambda: losses.classification(logits, batch.labels),
-                "total_variation": lambda: losses.total_variation(maps),
-                "concentration": lambda: losses.concentration(maps),
-                "entropy": lambda: losses.entropy(maps),
-                "background_presence": lambda: losses.background_presence(maps),
-                "foreground_presence": lambda: losses.foreground_presence(maps),
-                "orthogonality": lambda: losses.orthogonality(vectors),
-                "equivariance": lambda: losses.equivariance(
-                    maps, warp_back(self.head.maps(warped_z.float()), batch.t, maps.shape[2:])
-                ),
+            at_hand = {"maps": maps, "vectors": vectors, "logits": logits, "labels": batch.labels}
+            if warped_z is not None:
+                warped_maps = self.head.maps(warped_z.float())
+                at_hand["other_maps"] = warp_back(warped_maps, batch.t, maps.shape[2:])
+            return {
+                name: loss(*(at_hand[tensor] for tensor in self.needs[name]))
+                for name, loss in self.losses.items()
             }
-            return {name: terms[name]() for name in self.weights}
+
+
+def _required_parameters(function: Callable[..., Tensor]) -> list[str]:
+    parameters = inspect.signature(function).parameters.values()
+    return [parameter.name for parameter in parameters if parameter.default is parameter.empty]

@@ -12,7 +12,8 @@ from playwright.sync_api import expect
 
 import pdisco
 from helpers import BIN, PATIENCE, TINY, environment, picture, wait_for, write_photos
-from pdisco import PdiscoError, views
+from pdisco import PdiscoError
+from pdisco.data import views
 
 MARKUP = "<img src=x onerror=alert(1)>"
 expect.set_options(timeout=120_000)

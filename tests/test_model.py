@@ -3,9 +3,12 @@ import pytest
 import torch
 
 from helpers import picture
-from pdisco import backbones, losses, model, start, views
+from pdisco import losses, model, warps
 from pdisco.config import LOSSES
+from pdisco.data import views
+from pdisco.features import backbones
 from pdisco.objective import Batch, Objective
+from pdisco.training import kmeans_start
 
 SEEDS = range(6)
 
@@ -77,8 +80,8 @@ def test_gradients_are_finite_with_an_empty_part_on_any_grid(seed, kind):
     objective = Objective(
         model.PDiscoFormer(None, head, [], 0, "fast"), dict.fromkeys(LOSSES, 1), False
     )
-    t = views.random_affine(np.random.default_rng(seed)).repeat(len(z), 1, 1)
-    sum(objective(Batch(z, views.warp(z, t), t, torch.zeros(len(z)).long())).values()).backward()
+    t = warps.random_affine(np.random.default_rng(seed)).repeat(len(z), 1, 1)
+    sum(objective(Batch(z, warps.warp(z, t), t, torch.zeros(len(z)).long())).values()).backward()
     assert head.prototypes.grad.isfinite().all()
     assert head.classifier.grad.isfinite().all()
 
@@ -87,27 +90,27 @@ def test_gradients_are_finite_with_an_empty_part_on_any_grid(seed, kind):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_warp_and_its_inverse_agree(seed, shape):
     y, x = torch.meshgrid(*(torch.linspace(0, 1, n) for n in shape), indexing="ij")
-    ramps, t = torch.stack([x, y])[None], views.random_affine(np.random.default_rng(seed))[None]
+    ramps, t = torch.stack([x, y])[None], warps.random_affine(np.random.default_rng(seed))[None]
     middle = (
         ...,
         slice(shape[0] // 2 - 8, shape[0] // 2 + 8),
         slice(shape[1] // 2 - 8, shape[1] // 2 + 8),
     )
-    warped = views.warp(ramps, t)
+    warped = warps.warp(ramps, t)
     assert (warped - ramps)[middle].abs().max() > 0.05
-    assert (views.warp_back(warped, t) - ramps)[middle].abs().max() < 0.02
+    assert (warps.warp_back(warped, t) - ramps)[middle].abs().max() < 0.02
 
 
 def test_a_quarter_turn_does_not_shear_an_oblong():
     x = torch.zeros(1, 1, 20, 40)
     x[..., 9:11, 14:26] = 1
-    turned = views.warp(x, torch.tensor([[[0.0, -1, 0], [1, 0, 0], [0, 0, 1]]]))[0, 0] > 0.5
+    turned = warps.warp(x, torch.tensor([[[0.0, -1, 0], [1, 0, 0], [0, 0, 1]]]))[0, 0] > 0.5
     assert (turned.any(1).sum(), turned.any(0).sum()) == (12, 2)
 
 
 def test_cached_views_carry_the_warp_that_made_them(photos):
     from pdisco import data
-    from pdisco.features import Features
+    from pdisco.features.extraction import Features
 
     samples, backbone = data.load(str(photos)).train[:4], backbones.create("random/tiny")
     centre, warped = (Features(backbone, 112, torch.device("cpu"), view) for view in (0, 1))
@@ -116,7 +119,7 @@ def test_cached_views_carry_the_warp_that_made_them(photos):
         disc = (features.images(samples)[:, 2:] > 1.5).float()
         return torch.cat([disc, 1 - disc], 1)
 
-    back = views.warp_back(discs(warped), warped.affines(samples))
+    back = warps.warp_back(discs(warped), warped.affines(samples))
     assert (
         losses.equivariance(discs(centre), back)
         < 0.05
@@ -139,7 +142,7 @@ def test_the_start_finds_parts_and_not_species():
     # Two species differ by more than the two parts do.
     species = torch.tensor([0, 0, 4.0]) * torch.tensor([1, -1] * 5)[:, None, None, None]
     x = looks[truth] + species * (truth < 2)[..., None] + 0.3 * torch.randn(10, 8, 8, 3)
-    prototypes = start.from_patches(x, parts=2, seed=0)
+    prototypes = kmeans_start.from_patches(x, parts=2, seed=0)
     found = model.attention_maps(x.permute(0, 3, 1, 2), prototypes).argmax(1)
     assert (found[:, truth == 2] == 2).all()
     assert sorted(found[:, truth == part].unique().tolist() for part in (0, 1)) == [[0], [1]]

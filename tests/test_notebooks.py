@@ -17,7 +17,7 @@ import pytest
 import pdisco
 from experiments import plan, records
 from helpers import BIN, PATIENCE, ROOT, TINY, call, environment
-from pdisco.papermill_engine import VALUES
+from pdisco._support.papermill_engine import VALUES
 
 NOTEBOOKS = ROOT / "notebooks"
 NAMES = sorted(path.stem for path in NOTEBOOKS.glob("*.py"))

@@ -8,8 +8,9 @@ from PIL import Image
 
 import pdisco
 from helpers import REFERENCE, picture
-from pdisco import PdiscoError, palette, report
+from pdisco import PdiscoError
 from pdisco.cli import main
+from pdisco.display import palette, report
 
 
 def rows(out="out"):

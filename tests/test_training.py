@@ -8,9 +8,11 @@ import torch
 
 import pdisco
 from helpers import TINY, picture, same_weights
-from pdisco import Config, PdiscoError, backbones, loop, training
+from pdisco import Config, PdiscoError, training
 from pdisco.cli import main
+from pdisco.features import backbones
 from pdisco.objective import Objective
+from pdisco.training import epochs
 
 
 @pytest.fixture
@@ -57,7 +59,7 @@ def test_a_seed_fixes_the_result(photos, run):
 
 
 def test_a_finished_run_is_shown_and_not_trained_again(run, monkeypatch, said):
-    monkeypatch.setattr(loop, "fit", None)
+    monkeypatch.setattr(epochs, "fit", None)
     assert pdisco.train(run.config).metrics == run.metrics
     assert "top1" in said()
 
@@ -173,7 +175,7 @@ def test_rates_scale_with_the_batch_and_halve(run):
         training.hardware.accelerator(config),
     )
     _, batches = training.prepare(model, config, pdisco.data.load(config.dataset), accelerator)
-    states = loop.fit(model, batches, 24, config, accelerator)
+    states = epochs.fit(model, batches, 24, config, accelerator)
     rates = [state["optimiser"]["param_groups"][-1]["lr"] for state in states]
     assert rates == pytest.approx([0.02, 0.01, 0.005])
 
@@ -208,7 +210,7 @@ def test_on_a_gpu(photos, recipe, precision):
 def test_an_epoch_repeats_a_small_data_set_and_shares_it_between_processes():
     config = Config(batch_size=8, min_steps=5, processes=2)
     first, second = (
-        [i for piece, _ in loop.plan_epoch(config, 16, 0, p) for i in piece] for p in (0, 1)
+        [i for piece, _ in epochs.plan_epoch(config, 16, 0, p) for i in piece] for p in (0, 1)
     )
     assert sorted(first + second) == sorted(3 * list(range(16)))
     assert not set(first[:8]) & set(second[:8])

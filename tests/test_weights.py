@@ -9,7 +9,8 @@ from safetensors.torch import load_file, save_file
 
 import pdisco
 from helpers import REFERENCE
-from pdisco import PdiscoError, weights
+from pdisco import PdiscoError
+from pdisco.storage import weights
 
 THEIRS = REFERENCE / "authors-format" / "model.safetensors"
 

@@ -1,53 +1,68 @@
-"""Data sets, read straight from their official layouts."""
+"""Data sets, read straight from their official layouts, and the photos in them."""
 
+import pkgutil
 from pathlib import Path
 
-from pdisco import files
-from pdisco.config import DATASETS, check_dataset
+from pdisco._support import files, own_code
+from pdisco._support.errors import PdiscoError
+from pdisco._support.progress import say
+from pdisco.catalogue import CATALOGUE
+from pdisco.config import check_dataset
 from pdisco.data import birds, critters, flowers, folder, partimagenet
 from pdisco.data.download import REMOTES, download
-from pdisco.data.samples import Dataset, Sample
-from pdisco.errors import PdiscoError
-from pdisco.progress import say
+from pdisco.data.samples import Dataset, Mask, Sample
 
-__all__ = ["Dataset", "Sample", "is_on_disk", "load"]
-
-LAYOUTS = {
-    "flowers": ("flowers-102", flowers.read),
-    "cub": ("CUB_200_2011", birds.read),
-    "nabirds": ("nabirds", birds.read),
-    "partimagenet_ood": ("PartImageNet_OOD", partimagenet.read_ood),
-    "partimagenet_seg": ("PartImageNet", partimagenet.read_seg),
-}
-BY_HAND = {
-    "nabirds": "https://dl.allaboutbirds.org/nabirds",
-    "partimagenet_ood": "https://huggingface.co/datasets/turkeyju/PartImageNet",
-    "partimagenet_seg": "https://huggingface.co/datasets/turkeyju/PartImageNet",
-}
+__all__ = ["Dataset", "Mask", "Sample", "is_on_disk", "load"]
+__all__ += ["birds", "critters", "flowers", "folder", "partimagenet"]
 
 
 def is_on_disk(name: str, data_dir: str | Path | None = None) -> bool:
     """Whether a named data set can be loaded with no download."""
-    needed = [remote.gives for remote in REMOTES.get(name, [])] or [LAYOUTS[name][0]]
-    return all((files.data_dir(data_dir) / path).exists() for path in needed)
+    needed = [remote.gives for remote in REMOTES.get(name, [])] or [CATALOGUE[name].folder]
+    return all((files.data_dir(data_dir) / path).exists() for path in needed if path)
+
+
+def is_folder(name: str) -> bool:
+    is_named = name in CATALOGUE or isinstance(name, own_code.Given)
+    return not is_named and Path(name).expanduser().is_dir()
 
 
 def load(name: str, data_dir: str | Path | None = None) -> Dataset:
-    """Load a data set by name, downloading it where that is possible, or a folder of photos."""
+    """Load a data set by name, downloading it where that is possible, or a folder of photos.
+
+    `module:name` gives a `Dataset` of your own, or a function that returns one.
+    """
     check_dataset(name)
-    if name not in DATASETS:
+    if is_folder(name):
         return folder.read(Path(name).expanduser().resolve())
+    if name not in CATALOGUE:
+        return _own(name)
     if Path(name).is_dir():
         say(f"Using the data set {name}. For the folder of that name, write ./{name}")
-    if name == "critters":
-        return critters.read()
+    return _from_catalogue(name, data_dir)
 
-    subfolder, read = LAYOUTS[name]
-    root = files.data_dir(data_dir) / subfolder
+
+def _own(name: str) -> Dataset:
+    found = own_code.resolve("dataset", name)
+    dataset = found() if callable(found) else found
+    if not isinstance(dataset, Dataset):
+        raise PdiscoError(f"dataset={name} is a {type(dataset).__name__}, not a Dataset.")
+    dataset.check()
+    return dataset
+
+
+def _from_catalogue(name: str, data_dir: str | Path | None) -> Dataset:
+    entry = CATALOGUE[name]
+    read = pkgutil.resolve_name(f"pdisco.data.{entry.reader}")
+    if not entry.folder:
+        return read()
+    root = files.data_dir(data_dir) / entry.folder
     if name in REMOTES:
         download(name, root.parent)
     elif not root.exists():
-        raise PdiscoError(f"Fetch {name} from {BY_HAND[name]} and unpack it as {root}.")
+        raise PdiscoError(
+            f"Fetch {name} from {entry.by_hand} and unpack it as {root}, with any archives in it."
+        )
     try:
         dataset = read(name, root)
     except FileNotFoundError as error:

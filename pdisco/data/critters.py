@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageChops, ImageDraw, ImageFilter
 
-from pdisco import files
+from pdisco._support import files
+from pdisco._support.progress import track
 from pdisco.data.samples import Dataset, Mask, Sample
-from pdisco.progress import track
 
 PARTS = ["head", "body", "wings", "tail"]
 SPECIES = {  # The look of the head, body, wings and tail.

@@ -5,48 +5,15 @@ import tarfile
 import time
 from datetime import timedelta
 from pathlib import Path
-from typing import NamedTuple
 
 import pooch
-from filelock import FileLock
 
-from pdisco.errors import PdiscoError
-from pdisco.progress import say
+from pdisco._support import files
+from pdisco._support.errors import PdiscoError
+from pdisco._support.progress import say
+from pdisco.catalogue import CATALOGUE, Remote
 
-
-class Remote(NamedTuple):
-    """A file to fetch, and what it gives, as a path inside the data directory."""
-
-    url: str
-    md5: str | None
-    gives: str
-
-    @property
-    def name(self) -> str:
-        return self.url.rpartition("/")[2].partition("?")[0]
-
-
-OXFORD = "https://www.robots.ox.ac.uk/~vgg/data/flowers/102"
-CALTECH = "https://data.caltech.edu/records/65de6-vp158/files"
-REMOTES = {
-    "flowers": [
-        Remote(f"{OXFORD}/{name}", md5, f"flowers-102/{gives}")
-        for name, md5, gives in [
-            ("imagelabels.mat", "e0620be6f572b9609742df49c70aed4d", "imagelabels.mat"),
-            ("setid.mat", "a5357ecc9cb78c4bef273ce3793fc85c", "setid.mat"),
-            ("102flowers.tgz", "52808999861908f626f3c1f4e79d11fa", "jpg"),
-            # The only checksum known for the masks is unconfirmed, so their contents are checked.
-            ("102segmentations.tgz", None, "segmim"),
-        ]
-    ],
-    "cub": [
-        Remote(
-            f"{CALTECH}/CUB_200_2011.tgz?download=1",
-            "97eceeb196236b17998738112f37df78",
-            "CUB_200_2011",
-        )
-    ],
-}
+REMOTES = {name: list(entry.remotes) for name, entry in CATALOGUE.items() if entry.remotes}
 
 
 class _Bar:
@@ -75,8 +42,7 @@ def download(dataset: str, data_dir: Path) -> None:
     remotes = [remote for remote in REMOTES[dataset] if not (data_dir / remote.gives).exists()]
     if not remotes:
         return
-    data_dir.mkdir(parents=True, exist_ok=True)
-    with FileLock(data_dir / f"{dataset}.lock"):
+    with files.locked(data_dir / f"{dataset}.lock"):
         for remote in remotes:
             try:
                 _provide(remote, data_dir)

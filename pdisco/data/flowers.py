@@ -7,8 +7,8 @@ from scipy.io import loadmat
 from scipy.ndimage import uniform_filter
 from torchvision.datasets import Flowers102
 
+from pdisco.data.photos import open_photo
 from pdisco.data.samples import Dataset, Mask, Sample
-from pdisco.photos import open_photo
 
 
 def foreground(path: Path) -> np.ndarray:

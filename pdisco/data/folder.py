@@ -3,11 +3,11 @@
 import unicodedata
 from pathlib import Path
 
-from pdisco import files
+from pdisco._support import files
+from pdisco._support.errors import PdiscoError
+from pdisco._support.progress import say, track
+from pdisco.data.photos import BadPhoto, entries, find_photos, open_photo
 from pdisco.data.samples import Dataset, Sample, hold_out
-from pdisco.errors import PdiscoError
-from pdisco.photos import BadPhoto, entries, find_photos, open_photo
-from pdisco.progress import say, track
 
 SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 SPLITS |= dict.fromkeys(("val", "valid", "validation"), "val")

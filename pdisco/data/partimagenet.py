@@ -8,8 +8,8 @@ import numpy as np
 import pooch
 from pycocotools import mask as coco
 
+from pdisco._support.errors import PdiscoError
 from pdisco.data.samples import Dataset, Mask, Sample
-from pdisco.errors import PdiscoError
 
 SPLIT_FILE = "train_test_split_pimagenet_ood.txt"
 SPLIT_URL = (

@@ -1,7 +1,7 @@
 """What every data set is made of: photos with a class, and whatever ground truth there is."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -10,12 +10,23 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from pdisco import files
-from pdisco.errors import PdiscoError
-from pdisco.photos import open_photo
+from pdisco._support import files
+from pdisco._support.errors import PdiscoError
+from pdisco.data.photos import open_photo, stored_size
 
 # Not the run's seed: any model, scored later, must meet photos that it was not trained on.
 SPLIT_SEED = 0
+
+
+def stored_labels(path: Path) -> np.ndarray:
+    """The labels in a greyscale or palette image. A mask in black and white marks one object."""
+    with Image.open(path) as image:
+        labels = np.asarray(image)
+    if labels.ndim == 3 and (labels[..., :3] == labels[..., :1]).all():
+        labels = labels[..., 0]
+    if labels.ndim == 3 or labels.max() > 255:
+        raise PdiscoError(f"The mask {path} must hold a label up to 255 a pixel, not a colour.")
+    return labels > 0 if np.isin(labels, (0, 255)).all() else labels
 
 
 @dataclass(frozen=True)
@@ -23,7 +34,7 @@ class Mask:
     """True labels (height, width), 0 for the background, decoded from a file or text on demand."""
 
     source: Path | str
-    decode: Callable[[Any], np.ndarray]
+    decode: Callable[[Any], np.ndarray] = stored_labels
 
     @cached_property
     def digest(self) -> str:
@@ -43,6 +54,9 @@ class Sample:
     mask: Mask | None = None
     keypoints: tuple[tuple[float, ...], ...] | None = None
     box: tuple[float, ...] | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "path", Path(self.path))
 
     @property
     def upright(self) -> bool:
@@ -74,6 +88,75 @@ class Dataset:
     pairs: dict[str, list[int]] = field(default_factory=dict)
     skipped: int = 0
 
+    @classmethod
+    def from_photos(
+        cls,
+        paths: Iterable[str | Path],
+        labels: Iterable[Any] | None = None,
+        *,
+        split: Iterable[str] | None = None,
+        masks: Iterable[str | Path] | None = None,
+        keypoints: Iterable[Any] | None = None,
+        boxes: Iterable[Any] | None = None,
+        true_parts: Iterable[str] = (),
+        name: str = "photos",
+    ) -> "Dataset":
+        """A data set from lists with an entry for each photo.
+
+        `labels` are class names. `split` says "train", "val" or "test"; without it, a fifth of each
+        class is kept for testing. `masks` are images with 0 for the background, and 1 and up for
+        `true_parts`. `keypoints` are (P, 3) a photo, and a box is by default the whole photo.
+        """
+        photos = [Path(path).expanduser() for path in paths]
+
+        def column(what: str, values: Iterable[Any] | None) -> list[Any]:
+            entries = [None] * len(photos) if values is None else list(values)
+            if len(entries) != len(photos):
+                raise PdiscoError(f"There are {len(photos)} photos, but {len(entries)} {what}.")
+            return entries
+
+        names = [str(label) for label in column("labels", labels)]
+        classes = sorted(set(names))
+        truth = column("masks", masks), column("keypoints", keypoints), column("boxes", boxes)
+        samples = [
+            _sample(path, classes.index(label), *known)
+            for path, label, *known in zip(photos, names, *truth, strict=True)
+        ]
+        if split is None:
+            (train, test), val = hold_out(samples), []
+        else:
+            sides = column("entries in split", split)
+            if strange := set(sides) - {"train", "val", "test"}:
+                raise PdiscoError(f"split holds {strange.pop()!r}, not train, val or test.")
+            train, val, test = (
+                [sample for sample, side in zip(samples, sides, strict=True) if side == wanted]
+                for wanted in ("train", "val", "test")
+            )
+        classes = classes if len(classes) > 1 else []
+        dataset = cls(name, classes, train, val, test or val, list(true_parts))
+        dataset.check()
+        return dataset
+
+    def check(self) -> None:
+        """Refuse now what would otherwise fail after training, or be scored wrongly."""
+        if len(self.train) < 2 or not self.test:
+            raise PdiscoError(f"{self.name} needs two photos to train on and one to test, or more.")
+        for sample in self.train + self.val + self.test:
+            if not 0 <= sample.label < max(1, len(self.classes)):
+                raise PdiscoError(
+                    f"{sample.path} has the label {sample.label}, but {self.name} has "
+                    f"{len(self.classes)} classes, counted from 0."
+                )
+            if sample.keypoints and not (sample.box and min(sample.box[2:]) > 0):
+                raise PdiscoError(f"{sample.path} has keypoints, and so needs a box with an area.")
+        everywhere = self.train + self.val + self.test
+        if len({len(sample.keypoints or ()) for sample in everywhere}) > 1:
+            raise PdiscoError(f"Every photo of {self.name} needs the same number of keypoints.")
+        if self.true_parts and self.test[0].keypoints:
+            raise PdiscoError(f"{self.name} can be scored on true parts or keypoints, not on both.")
+        if any(len({s.mask is None for s in split}) > 1 for split in (self.val, self.test)):
+            raise PdiscoError(f"Either all or none of the scored photos of {self.name} need masks.")
+
     def splits(self, split: str) -> tuple[list[Sample], list[Sample]]:
         """The photos to train on and those to score, for `split` "test" or "val"."""
         if split == "test":
@@ -90,6 +173,23 @@ class Dataset:
             for samples in self.splits(split)
         ]
         return files.digest(self.classes, self.true_parts, rows)
+
+
+def _sample(path: Path, label: int, mask: Any, keypoints: Any, box: Any) -> Sample:
+    for file in filter(None, (path, mask)):
+        if not Path(file).expanduser().is_file():
+            raise PdiscoError(f"There is no file {file}.")
+    if mask:
+        mask = Mask(Path(mask).expanduser())
+        if stored_size(mask.source) != stored_size(path):
+            raise PdiscoError(f"The mask {mask.source} does not have the size of {path}.")
+    if keypoints is None:
+        return Sample(path, label, mask)
+    points = np.asarray(keypoints, float)
+    if points.ndim != 2 or points.shape[1] != 3 or not np.isfinite(points).all():
+        raise PdiscoError(f"The keypoints of {path} must be rows of x, y and visible (0 or 1).")
+    box = (0, 0, *stored_size(path)) if box is None else box
+    return Sample(path, label, mask, tuple(map(tuple, points.tolist())), tuple(map(float, box)))
 
 
 def hold_out(samples: Sequence[Sample]) -> tuple[list[Sample], list[Sample]]:

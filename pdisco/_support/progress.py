@@ -1,0 +1,39 @@
+"""Progress as whole lines, the only form that reaches a terminal from inside papermill."""
+
+import os
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from datetime import timedelta
+from typing import TypeVar
+
+T = TypeVar("T")
+SECONDS_BETWEEN_LINES = 10
+
+
+def say(line: str) -> None:
+    """Write a line to the terminal; of several processes, only the first one speaks."""
+    if os.environ.get("RANK", "0") == "0":
+        print(line, file=sys.__stderr__, flush=True)
+
+
+def track(items: Iterable[T], total: int, task: str, per_item: int = 1) -> Iterator[T]:
+    """Yield the items, and report now and then how many are done and how long the rest takes."""
+    start = time.monotonic()
+    due = start + 2
+    for count, item in enumerate(items, 1):
+        yield item
+        now, done = time.monotonic(), count * per_item
+        if now >= due and done < total:
+            left = timedelta(seconds=round((now - start) / done * (total - done)))
+            say(f"{task}: {done}/{total}, {left} left")
+            due = now + SECONDS_BETWEEN_LINES
+
+
+def about(seconds: float) -> str:
+    """A duration in words, no more exact than a forecast is."""
+    if seconds < 90:
+        return "a minute or so"
+    if seconds < 90 * 60:
+        return f"about {seconds / 60:.0f} minutes"
+    return f"about {seconds / 3600:.1f} hours"

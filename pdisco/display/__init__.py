@@ -1,0 +1,1 @@
+"""What people look at: figures, colours, the contact sheet and the explorer."""

@@ -1,0 +1,170 @@
+"""The explorer. Python sends each photo's logits and votes; `static/explorer.js` does the rest."""
+
+import base64
+import io
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import anywidget
+import torch
+import traitlets
+from PIL import Image, ImageOps
+from sklearn import datasets
+
+from pdisco._support.errors import PdiscoError, explained
+from pdisco._support.progress import say
+from pdisco.data import views
+from pdisco.data.photos import BadPhoto, collect, open_photo, to_rgb
+from pdisco.display import palette
+from pdisco.model import PDiscoFormer, similarity
+from pdisco.storage import weights
+
+STATIC = Path(__file__).parent / "static"
+EXAMPLE_PHOTO = Path(datasets.__file__).parent / "images" / "flower.jpg"
+BOTH_PRIORS = {"total variation": "flowers-tv", "concentration": "flowers-concentration"}
+MAX_PHOTOS, KEPT_SIDE, SHOWN_SIDE = 24, 2048, 448
+
+Source = PDiscoFormer | str | Path
+Photo = Image.Image | str | Path
+
+
+class Explorer(anywidget.AnyWidget):
+    """A widget in a live notebook, and the same view as self-contained HTML everywhere else."""
+
+    _esm = (STATIC / "explorer.js").read_text(encoding="utf-8")
+    _css = (STATIC / "explorer.css").read_text(encoding="utf-8")
+    data: Any = traitlets.Dict({"models": [], "photos": []}).tag(sync=True)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._models: list[PDiscoFormer] = []
+        self._photos: list[Image.Image] = []
+        self._features: dict[tuple[int, str, int], torch.Tensor] = {}
+        self._upload = bytearray()
+        self.on_msg(self._receive)
+
+    def add_model(self, source: Source, name: str) -> None:
+        model = weights.load(source)
+        colours = palette.colours(model.head.parts).tolist()
+        models = [
+            *self.data["models"],
+            {"name": name, "classes": model.classes, "colours": colours},
+        ]
+        photos = [
+            photo | {"results": [*photo["results"], self._result(model, i)]}
+            for i, photo in enumerate(self.data["photos"])
+        ]
+        self._models.append(model)
+        self.data = {"models": models, "photos": photos}
+
+    def add_photo(self, photo: Image.Image, name: str) -> None:
+        photo = to_rgb(photo)
+        photo.thumbnail((KEPT_SIDE, KEPT_SIDE))
+        self._photos.append(photo.copy())
+        photo.thumbnail((SHOWN_SIDE, SHOWN_SIDE))
+        photo.save(jpeg := io.BytesIO(), "JPEG", quality=85)
+        entry = {
+            "name": name.encode(errors="replace").decode(),
+            "source": f"data:image/jpeg;base64,{base64.b64encode(jpeg.getvalue()).decode()}",
+            "results": [self._result(model, len(self._photos) - 1) for model in self._models],
+        }
+        self.data = self.data | {"photos": [*self.data["photos"], entry]}
+
+    @torch.no_grad()
+    def _result(self, model: PDiscoFormer, photo: int) -> dict[str, Any]:
+        backbone, head = model.backbone, model.head
+        key = (photo, backbone.fingerprint, model.image_size)
+        if key not in self._features:
+            pixels = views.whole_photo(self._photos[photo], model.image_size, backbone.stride)
+            self._features[key] = backbone(backbone.normalise(pixels.to(head.prototypes))[None])
+        z = self._features[key].to(head.prototypes)
+        logits = similarity(z, head.prototypes)[0].permute(1, 2, 0).cpu().numpy()
+        return {
+            "rows": z.shape[2],
+            "columns": z.shape[3],
+            "logits": base64.b64encode(logits.astype("<f4").tobytes()).decode(),
+            "votes": head.part_scores(head(z).vectors)[0].cpu().double().round(decimals=3).tolist(),
+        }
+
+    def _receive(self, _: Any, message: dict[str, Any], buffers: list[memoryview]) -> None:
+        if "upload" in message:
+            self._upload[message["start"] :] = buffers[0]
+            if len(self._upload) < message["size"]:
+                return
+        try:
+            with explained():
+                if "upload" in message:
+                    self.add_photo(open_photo(io.BytesIO(self._upload)), message["upload"])
+                else:
+                    source = message["open"].strip().strip("\"'")
+                    self.add_model(source, Path(source).name)
+            self.send({"status": ""})
+        except PdiscoError as error:
+            self.send({"status": str(error)})
+
+    def to_html(self) -> str:
+        """The explorer as an HTML fragment that needs no kernel and no network."""
+        # With `<` escaped, no name can close the script.
+        data, name = json.dumps(self.data).replace("<", "\\u003c"), f"pdisco-{uuid4().hex}"
+        style, script = ((STATIC / f"explorer.{kind}").read_text("utf-8") for kind in ("css", "js"))
+        call = f'render({{model: {{get: () => ({data})}}, el: document.getElementById("{name}")}})'
+        return (
+            f'<style>{style}</style><div id="{name}">The explorer needs JavaScript.</div>'
+            f'<script type="module">{script}\n{call}</script>'
+        )
+
+    def _repr_mimebundle_(self, **options: Any) -> tuple[dict, dict]:
+        data, metadata = super()._repr_mimebundle_(**options) or ({}, {})
+        return data | {"text/plain": "Explorer", "text/html": self.to_html()}, metadata
+
+
+def explore(
+    model_or_models: Source | Iterable[Source] | Mapping[str, Source] | None = None,
+    photos: Photo | Iterable[Photo] | Mapping[str, Photo] | None = None,
+) -> Explorer:
+    """Show the parts that one or more models find in some photos, as a widget.
+
+    A model is anything that `load` opens; by default the flower heads under both priors. Photos
+    are files, folders or Pillow images; the first 24 are shown. Mappings give either their names.
+    """
+    explorer = Explorer()
+    with explained():
+        found = _photos(EXAMPLE_PHOTO if photos is None else photos)
+        models = BOTH_PRIORS if model_or_models is None else model_or_models
+        for name, source in _named(models, "model"):
+            explorer.add_model(source, name)
+        if len(found) > MAX_PHOTOS:
+            say(f"Showing the first {MAX_PHOTOS} of {len(found)} photos.")
+        for name, photo in found[:MAX_PHOTOS]:
+            try:
+                explorer.add_photo(open_photo(photo) if isinstance(photo, Path) else photo, name)
+            except BadPhoto as error:
+                say(f"Skipped: {error}")
+    if not (explorer.data["models"] and explorer.data["photos"]):
+        raise PdiscoError("The explorer needs at least one model and one readable photo.")
+    return explorer
+
+
+def _named(items: Any, kind: str) -> list[tuple[str, Any]]:
+    if isinstance(items, Mapping):
+        return [(str(name), item) for name, item in items.items()]
+    several = isinstance(items, Iterable) and not isinstance(items, str)
+    return [
+        (Path(item).name if isinstance(item, str | Path) else f"{kind} {i}", item)
+        for i, item in enumerate(items if several else [items], 1)
+    ]
+
+
+def _photos(photos: Any) -> list[tuple[str, Image.Image | Path]]:
+    found: list[tuple[str, Image.Image | Path]] = []
+    for name, item in _named(photos, "photo"):
+        if isinstance(item, Image.Image):
+            found.append((name, ImageOps.exif_transpose(item)))
+        elif (path := Path(item).expanduser()).is_dir():
+            found += [(str(photo.relative_to(path)), photo) for photo in collect(path)]
+        else:
+            found.append((name, path))
+    return found

@@ -1,0 +1,142 @@
+"""The figures of a run, and the style that they share with the book."""
+
+import base64
+import html
+import io
+import math
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import seaborn as sns
+import torch
+from IPython.display import HTML, display
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from PIL import Image
+
+from pdisco._support import files
+from pdisco.data import Dataset, Sample, views
+from pdisco.display import palette
+from pdisco.features.backbones import Backbone
+from pdisco.model import Output, PDiscoFormer
+from pdisco.storage.runs import Run
+
+SIDE = 280
+STYLE = sns.axes_style("ticks") | {
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "figure.constrained_layout.use": True,
+}
+
+
+def use_style() -> None:
+    sns.set_theme("notebook", rc=STYLE, palette=palette.COLOURS, font_scale=0.9)
+
+
+def render(figure: Figure, kind: str = "png") -> bytes:
+    # A class name in a script that the font lacks is no reason to alarm anyone.
+    with warnings.catch_warnings(action="ignore"):
+        figure.savefig(buffer := io.BytesIO(), format=kind, dpi=120, bbox_inches="tight")
+    return buffer.getvalue()
+
+
+def show(figure: Figure, caption: str, alt: str) -> None:
+    """Display a figure with a caption and alt text, alike in JupyterLab and in the book."""
+    photos = any(axes.images and not axes.axison for axes in figure.axes)
+    kind = "jpeg" if photos else "png"
+    source = f"data:image/{kind};base64,{base64.b64encode(render(figure, kind)).decode()}"
+    image = f'<img src="{source}" alt="{html.escape(alt)}" style="max-width:100%">'
+    display(HTML(f"<figure>{image}<figcaption>{html.escape(caption)}</figcaption></figure>"))
+
+
+def grid(
+    rows: Sequence[Sequence[Image.Image | np.ndarray]],
+    titles: Sequence[str] = (),
+    row_titles: Sequence[str] = (),
+    parts: int | Sequence[str] = 0,
+) -> Figure:
+    """Rows of pictures; arrays are drawn from 0 to 1. `parts`, a count or names, adds a legend."""
+    side = min(2.4, 8.6 / len(rows[0]))
+    height = (side + 0.1) * len(rows) + 0.25 * bool(titles) + 0.4 * bool(parts)
+    figure = Figure((side * len(rows[0]) + 0.3 * bool(row_titles), height), layout="constrained")
+    panels = figure.subplots(len(rows), len(rows[0]), squeeze=False)
+    for axes in panels.flat:
+        axes.set_axis_off()
+    for line, row in zip(panels, rows, strict=True):
+        for axes, picture in zip(line, row, strict=False):
+            rgb = picture.convert("RGB") if isinstance(picture, Image.Image) else picture
+            axes.imshow(rgb, cmap="cividis", vmin=0, vmax=1)
+    for axes, title in zip(panels.flat, titles, strict=False):
+        axes.set_title(title, fontsize=9, parse_math=False)
+    for axes, title in zip(panels[:, 0], row_titles, strict=False):
+        where = {"rotation": 90, "ha": "right", "va": "center", "transform": axes.transAxes}
+        axes.text(-0.04, 0.5, title, fontsize=9, **where)
+    if parts:
+        names = [f"part {k + 1}" for k in range(parts)] if isinstance(parts, int) else list(parts)
+        swatches = [Patch(color=colour / 255) for colour in palette.colours(len(names))]
+        layout = {"ncols": min(9, len(swatches)), "handlelength": 1, "columnspacing": 1}
+        figure.legend(swatches, [*names, "background"], loc="outside lower center", **layout)
+    return figure
+
+
+def spread(samples: Sequence[Sample], count: int) -> list[Sample]:
+    """Photos at even steps through a split, so that nobody picks the good ones."""
+    ordered = sorted(samples, key=lambda sample: sample.label)
+    return ordered[:: max(1, len(ordered) // count)][:count]
+
+
+@torch.no_grad()
+def features_of(backbone: Backbone, photos: Sequence[Image.Image], size: int = 224) -> torch.Tensor:
+    """Features z (B, D, H, W) of the centre crops of a few photos."""
+    crops = [views.to_tensor(views.centre_crop(photo, size)) for photo in photos]
+    return backbone.cpu()(backbone.normalise(torch.stack(crops)))
+
+
+@torch.no_grad()
+def look(model: PDiscoFormer, photos: Sequence[Image.Image]) -> Output:
+    """What a model makes of the centre crops of a few photos."""
+    return model.head.cpu()(features_of(model.backbone, photos, model.image_size))
+
+
+def tinted(photo: Image.Image, maps: torch.Tensor | np.ndarray) -> Image.Image:
+    """A photo's centre crop under its maps (K+1, H, W)."""
+    labels = palette.label_image(np.asarray(maps), (SIDE, SIDE))
+    return palette.overlay(views.centre_crop(photo, SIDE), labels)
+
+
+def preview(dataset: Dataset, count: int = 6) -> Figure:
+    """Some training photos with their classes, over their true masks where they have any."""
+    samples = spread(dataset.train, count)
+    rows = [[views.centre_crop(sample.open(), SIDE) for sample in samples]]
+    if masks := [views.centre_crop(s.mask.open(), SIDE, nearest=True) for s in samples if s.mask]:
+        rows.append([palette.coloured(np.asarray(m), len(dataset.true_parts) or 1) for m in masks])
+    titles = [dataset.classes[sample.label][:22] for sample in samples if dataset.classes]
+    names = (dataset.true_parts or ["object"]) if masks else []
+    return grid(rows, titles, ["photo", "true mask"], names if len(names) < 9 else 0)
+
+
+def part_maps(model: PDiscoFormer, samples: Sequence[Sample], count: int = 12) -> Figure:
+    """Photos at even steps through `samples`, each over its discovered parts."""
+    photos = [views.centre_crop(s.open(), model.image_size) for s in spread(samples, count)]
+    parts = [tinted(photo, look(model, [photo]).maps[0]) for photo in photos]
+    rows = [row[i : i + 6] for i in range(0, len(photos), 6) for row in (photos, parts)]
+    return grid(rows, parts=model.head.parts)
+
+
+def loss_curves(history: pd.DataFrame) -> Figure:
+    """A panel for each loss, before its weight."""
+    figure = Figure((8.6, 2 * math.ceil(history.shape[1] / 4)), layout="constrained")
+    for i, name in enumerate(history, 1):
+        axes = figure.add_subplot(math.ceil(history.shape[1] / 4), 4, i)
+        sns.lineplot(history[name], ax=axes, color=palette.COLOURS[5], marker="o", markersize=4)
+        axes.set(title=name.replace("_", " "), ylabel="loss")
+        axes.locator_params("x", integer=True, nbins=4)
+    return figure
+
+
+def save_run_figures(run: Run, model: PDiscoFormer, samples: Sequence[Sample]) -> None:
+    if len(history := run.history):
+        files.write(run.folder / files.FIGURES[0], render(loss_curves(history)))
+    files.write(run.folder / files.FIGURES[1], render(part_maps(model, samples)))

@@ -1,0 +1,191 @@
+"""Pretrained networks from timm, each seen as a map from images to patch features z."""
+
+import copy
+import hashlib
+import re
+from functools import cache, cached_property
+from typing import Any, Self
+
+import timm
+import torch
+import torch.nn.functional as F
+from huggingface_hub import hf_hub_download
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from timm.models import VisionTransformer
+from torch import Tensor, nn
+
+from pdisco._support.errors import PdiscoError, nearest
+from pdisco.features import dinov2
+from pdisco.features.dinov2 import DINOV2
+
+TINY = "random/tiny"
+# The names in timm of ViTs that take images of any size.
+TRANSFORMERS = ("vit_", "deit", "flexivit", "eva")
+
+
+class Backbone(nn.Module):
+    """A network with its name, normalisation, feature width D and pixels per patch."""
+
+    width: int
+    stride: int
+
+    def __init__(self, name: str, net: Any) -> None:
+        super().__init__()
+        self.name, self.net = name, net.requires_grad_(False)
+        settings = getattr(net, "pretrained_cfg", {})
+        self.mean = tuple(settings.get("mean", IMAGENET_DEFAULT_MEAN))
+        self.std = tuple(settings.get("std", IMAGENET_DEFAULT_STD))
+
+    def normalise(self, pixels: Tensor) -> Tensor:
+        """Pixels (..., 3, H, W) from 0 to 1, on the scale that the network was trained on."""
+        mean, std = pixels.new_tensor([self.mean, self.std])[:, :, None, None]
+        return (pixels - mean) / std
+
+    def unfreeze(self, image_size: int) -> None:
+        """Let the `paper` recipe train what it trains in this kind of network."""
+        raise NotImplementedError
+
+    def at_size(self, image_size: int) -> "Backbone":
+        """The same network, made ready for many square images of one size."""
+        return self
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of everything in a frozen backbone that changes its features."""
+        sha = hashlib.sha1(repr((self.name, self.mean, self.std)).encode())
+        for tensor in self.net.state_dict().values():
+            sha.update(tensor.cpu().numpy().tobytes())
+        return sha.hexdigest()
+
+
+class Transformer(Backbone):
+    """A ViT: z is its last layer, without the class and register tokens."""
+
+    def __init__(self, name: str, net: Any) -> None:
+        super().__init__(name, net)
+        self.width, self.stride = net.embed_dim, net.patch_embed.patch_size[0]
+
+    def forward(self, images: Tensor) -> Tensor:
+        """Normalised images (B, 3, S, S) → features z (B, D, H, W)."""
+        patches = self.net.forward_features(images)[:, self.net.num_prefix_tokens :]
+        return patches.mT.unflatten(2, (images.shape[2] // self.stride, -1))
+
+    def unfreeze(self, image_size: int) -> None:
+        self.net.set_input_size(img_size=(image_size, image_size))
+        for name, parameter in self.net.named_parameters():
+            parameter.requires_grad_(name in ("cls_token", "reg_token", "pos_embed"))
+
+    def at_size(self, image_size: int) -> Backbone:
+        """A twin whose position embedding is resampled once, where timm would in every call."""
+        if not isinstance(self.net, VisionTransformer):
+            return self
+        twin = copy.deepcopy(self, memo={id(p): p for p in self.parameters()})
+        twin.net.set_input_size(img_size=(image_size, image_size))
+        return twin
+
+    def train(self, mode: bool = True) -> Self:
+        """The paper uses no dropout in the backbone."""
+        return super().train(False)
+
+
+class ConvNet(Backbone):
+    """A CNN: as in PDiscoNet, z is its last stage, upsampled and joined to the one before."""
+
+    def __init__(self, name: str, net: Any) -> None:
+        super().__init__(name, net)
+        self.width, self.stride = sum(net.feature_info.channels()), net.feature_info.reduction()[0]
+
+    def forward(self, images: Tensor) -> Tensor:
+        """Normalised images (B, 3, S, S) → features z (B, D, H, W)."""
+        fine, coarse = self.net(images.contiguous(memory_format=torch.channels_last))
+        return torch.cat([F.interpolate(coarse, fine.shape[2:], mode="bilinear"), fine], dim=1)
+
+    def unfreeze(self, image_size: int) -> None:
+        self.net.requires_grad_(True)
+
+    def train(self, mode: bool = True) -> Self:
+        """BatchNorm learns its statistics with the weights, as in the authors' code."""
+        return super().train(mode and any(p.requires_grad for p in self.parameters()))
+
+
+def architecture(name: str) -> str:
+    """The timm architecture behind a backbone's name."""
+    return DINOV2.get(name) or re.sub(r"^(timm|random)/", "", name)
+
+
+@cache
+def check(name: str, image_size: int) -> None:
+    """Refuse an unknown backbone, or a size that it cannot take, before anything is downloaded."""
+    check_name(name)
+    unfit = f"backbone={name} gives no plain grid of features at image_size={image_size}."
+    try:
+        with torch.device("meta"):
+            outline = create(name if name == TINY else f"random/{architecture(name)}")
+            side = max(4, image_size // outline.stride)
+            z = outline(torch.empty(1, 3, side * outline.stride, side * outline.stride))
+    except Exception as error:  # Each architecture objects in its own way.
+        raise PdiscoError(unfit) from error
+    if z.shape[1:] != (outline.width, side, side):
+        raise PdiscoError(unfit)
+    if isinstance(outline, ConvNet) and len(set(outline.net.feature_info.reduction())) == 1:
+        raise PdiscoError(
+            f"backbone={name} keeps one resolution throughout, so it is no CNN with stages, nor is "
+            "it a transformer that takes images of any size. Choose a ViT, DeiT, EVA or DINOv2."
+        )
+    check_size(image_size, outline.stride)
+
+
+def check_name(name: str) -> None:
+    known = [*timm.list_pretrained(), *timm.list_models()]
+    if name != TINY and architecture(name) not in known:
+        hint = nearest(name, [*DINOV2, TINY, *known])
+        raise PdiscoError(f"backbone={name} is neither DINOv2 nor a model of timm. {hint}")
+
+
+def check_size(image_size: int, stride: int) -> None:
+    if image_size % stride or image_size < 4 * stride:
+        raise PdiscoError(
+            f"image_size={image_size} must be a multiple of the {stride}-pixel patch, and at least "
+            f"{4 * stride}. Did you mean {max(4, round(image_size / stride)) * stride}?"
+        )
+
+
+def create(name: str, as_cnn: bool = False) -> Backbone:
+    """A frozen backbone: one of `DINOV2`, a timm name, or `random/` and such a name.
+
+    `as_cnn` opens the weights of a time when some transformers were read by their last two stages.
+    """
+    arch = architecture(name)
+    with torch.random.fork_rng(devices=[]):
+        # Random weights must be the same in every run, or no saved head would fit them.
+        torch.default_generator.manual_seed(0)
+        if name == TINY:
+            shape: dict[str, Any] = {"patch_size": 14, "embed_dim": 64, "depth": 1, "num_heads": 1}
+            return Transformer(name, VisionTransformer(dynamic_img_size=True, **shape)).eval()
+        try:
+            return _from_timm(name, arch, as_cnn).eval()
+        except SafetensorError as error:
+            repository = name if name in DINOV2 else f"timm/{arch}"
+            raise PdiscoError(
+                f"The downloaded file of the backbone {name} is cut short or damaged. "
+                f"Fetch it again with `hf download {repository} --force-download`."
+            ) from error
+        except Exception as error:  # The hub, its HTTP client and timm each have their own kinds.
+            raise PdiscoError(
+                f"Could not load the backbone {name} ({str(error).splitlines()[0]}). Without a "
+                f"network, run `hf download {name if name in DINOV2 else 'timm/' + arch}` on "
+                "another machine and copy its ~/.cache/huggingface folder to this one."
+            ) from error
+
+
+def _from_timm(name: str, arch: str, as_cnn: bool) -> Backbone:
+    pretrained = not name.startswith("random/") and name not in DINOV2
+    if as_cnn or not arch.startswith(TRANSFORMERS):
+        net = timm.create_model(arch, pretrained, features_only=True, out_indices=(-2, -1))
+        return ConvNet(name, net)
+    net = timm.create_model(arch, pretrained, num_classes=0, dynamic_img_size=True)
+    if name in DINOV2:
+        net.load_state_dict(dinov2.to_timm(load_file(hf_hub_download(name, "model.safetensors"))))
+    return Transformer(name, net)

@@ -1,0 +1,60 @@
+"""The device, its precision and its loaders."""
+
+import multiprocessing
+import os
+from pathlib import Path
+
+import torch
+from accelerate import Accelerator, DistributedDataParallelKwargs
+from accelerate.state import AcceleratorState
+
+from pdisco._support.errors import PdiscoError
+from pdisco.config import Config
+
+
+def device(config: Config) -> torch.device:
+    at_hand = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available(), "cpu": True}
+    best = next(name for name in at_hand if at_hand[name])
+    if not at_hand.get(config.device, True):
+        raise PdiscoError(f"device={config.device}: this machine has none. Did you mean {best}?")
+    return torch.device(best if config.device == "auto" else config.device)
+
+
+def workers(config: Config) -> int:
+    if config.workers is not None:
+        return config.workers
+    # Workers that are not forked would run the user's script again.
+    forked = multiprocessing.get_all_start_methods()[0] == "fork"
+    return min(4, os.cpu_count() or 0) if forked and device(config).type == "cuda" else 0
+
+
+def precision(config: Config) -> str:
+    """What `mixed_precision` comes to on this machine."""
+    kind, asked = device(config).type, config.mixed_precision
+    if asked == "fp16" and kind == "cpu":
+        raise PdiscoError("mixed_precision=fp16 needs a GPU. Did you mean bf16?")
+    if asked != "auto":
+        return asked
+    if kind == "cuda" and not config.caches_features:
+        return "bf16" if torch.cuda.is_bf16_supported(False) else "fp16"
+    return "no"
+
+
+def accelerator(config: Config, logs: Path | None = None) -> Accelerator:
+    """`logs` is the folder for the tracker that `log_with` names."""
+    # Accelerate remembers its first settings, but one notebook may train several models.
+    AcceleratorState._reset_state(reset_partial_state=not launched_processes())
+    # A loss with a weight of 0 can leave a parameter without a gradient.
+    ddp = DistributedDataParallelKwargs(find_unused_parameters=True, broadcast_buffers=False)
+    return Accelerator(
+        cpu=device(config).type == "cpu",
+        mixed_precision=precision(config),
+        log_with=config.log_with if logs else None,
+        project_dir=logs,
+        kwargs_handlers=[ddp],
+    )
+
+
+def launched_processes() -> int:
+    """How many processes `torchrun` or `accelerate launch` started; 0 without a launcher."""
+    return int(os.environ.get("WORLD_SIZE", 0))

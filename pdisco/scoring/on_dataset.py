@@ -1,0 +1,78 @@
+"""Scoring a model on a data set. The metrics follow from the ground truth that the samples have."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate.utils import gather_object
+
+from pdisco import data
+from pdisco._support.errors import explained
+from pdisco.config import Config
+from pdisco.data import Dataset
+from pdisco.features import backbones, hardware
+from pdisco.features.cache import FeatureCache, check_space
+from pdisco.features.extraction import Features
+from pdisco.model import PDiscoFormer, similarity
+from pdisco.scoring.tally import Tally
+from pdisco.storage import authors, weights
+
+
+def evaluate(
+    model: PDiscoFormer | str | Path,
+    dataset: str | Dataset,
+    normalise: bool = True,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Score any saved model on any data set, and return the metrics in percent.
+
+    `normalise=False` leaves the inputs between 0 and 1, as the authors' script does for its part
+    metrics. `settings` may hold `split`, `data_dir`, `image_size`, `device` and `workers`.
+    """
+    config = Config(dataset=dataset, **settings)
+    with explained():
+        model = weights.load(model)
+        size = config.image_size if settings.get("image_size") else model.image_size
+        backbones.check_size(size, model.backbone.stride)
+        samples = data.load(config.dataset, config.data_dir)
+        kind = Features if model.recipe == "paper" else FeatureCache
+        device, workers = hardware.device(config), hardware.workers(config)
+        features = kind(model.backbone, size, device, normalise=normalise, workers=workers)
+        if isinstance(features, FeatureCache):
+            train, test = samples.splits(config.split)
+            check_space([(features, test + train if test[0].keypoints else test)])
+        return score(model, samples, config.split, features)
+
+
+@torch.no_grad()
+def score(
+    model: PDiscoFormer,
+    dataset: Dataset,
+    split: str,
+    features: Features,
+    share: slice = slice(None),
+) -> dict[str, Any]:
+    """Each process tallies its `share` of the photos; then all hold the metrics of the whole."""
+    train, test = dataset.splits(split)
+    head = model.head.to(features.device).eval()
+    tally = Tally(dataset, head.parts, features.size, _class_indices(model, dataset))
+    for samples, z in features.stream(test[share]):
+        maps, _, logits = head(z)
+        tally.add(samples, maps.cpu(), logits.cpu())
+        if model.start is not None:
+            tally.add_movement(similarity(z, model.start.to(z)), maps)
+    if test[0].keypoints:
+        for samples, z in features.stream(train[share]):
+            tally.add_landmarks("train", samples, head.maps(z).cpu())
+    if share != slice(None):
+        tally.replace_by_total(gather_object([(tally.sums, tally.landmarks)]))
+    return {"n_train": len(train)} | tally.result()
+
+
+def _class_indices(model: PDiscoFormer, dataset: Dataset) -> list[int] | None:
+    """The model's index for each class of the data set; None where it does not know them all."""
+    if model.classes == dataset.classes or model.classes == authors.numbered(len(dataset.classes)):
+        return list(range(len(dataset.classes))) or None
+    if dataset.classes and set(dataset.classes) <= set(model.classes):
+        return [model.classes.index(name) for name in dataset.classes]
+    return None

@@ -1,0 +1,194 @@
+"""The run folder: what a run stores, and how it is read back."""
+
+import io
+import json
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+from filelock import Timeout
+
+from pdisco._support import files
+from pdisco._support.errors import PdiscoError
+from pdisco._support.progress import say
+from pdisco.config import Config
+from pdisco.model import PDiscoFormer
+from pdisco.storage import identity, provenance, weights
+
+CONFIG, HISTORY, METRICS, CHECKPOINT = "config.json", "history.csv", "metrics.json", "checkpoint.pt"
+PROVENANCE = "provenance.json"
+OTHERS = (HISTORY, METRICS, CHECKPOINT, PROVENANCE, weights.WEIGHTS_FILE, *files.FIGURES)
+
+
+class Run:
+    """A run folder, with its `config`, `history`, `metrics`, `provenance` and `model`."""
+
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder).expanduser()
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.folder)!r})"
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+    def _repr_mimebundle_(self, **_: Any) -> tuple[dict[str, str], dict[str, str]]:
+        # The papermill engine finds the folder in this metadata.
+        return {"text/plain": f"Run folder: {self.folder}"}, {"run": str(self.folder.resolve())}
+
+    @property
+    def config(self) -> Config:
+        return identity.stored_config(weights.read_settings(self.folder))
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """A row an epoch, a column a loss, before its weight."""
+        return self._read(HISTORY, lambda file: pd.read_csv(file, index_col="epoch"))
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        return self._read(METRICS, json.load)
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        return self._read(PROVENANCE, json.load)
+
+    def _read(self, name: str, parse: Callable[[Any], Any]) -> Any:
+        try:
+            with (self.folder / name).open("rb") as file:
+                return parse(file)
+        except ValueError:
+            raise PdiscoError(
+                f"{self.folder / name} is empty or damaged. `pdisco evaluate` can still score the "
+                "run's model, and overwrite=true trains it afresh."
+            ) from None
+
+    @cached_property
+    def model(self) -> PDiscoFormer:
+        return weights.load(self.folder)
+
+    @property
+    def finished(self) -> bool:
+        return (self.folder / METRICS).exists()
+
+    @property
+    def scores(self) -> pd.Series:
+        """The metrics that are single numbers."""
+        return pd.Series({k: v for k, v in self.metrics.items() if k != "parts"}, dtype=object)
+
+    @classmethod
+    def for_settings(cls, config: Config, data: str) -> "Run":
+        """The folder `out`, or else one whose name changes with the settings and the data."""
+        dataset = re.sub(r"\W+", "_", Path(os.path.abspath(config.dataset)).name)[:40]
+        prior = re.sub(r"\W", "", re.split("[:.]", config.prior)[-1])[:40]
+        name = f"{dataset}-{config.recipe}-k{config.parts}-{prior}-seed{config.seed}"
+        digest = files.digest(identity.identity(config, identity.stamp(config)) | {"dataset": data})
+        return cls(config.out or Path("runs", f"{name}-{digest[:8]}"))
+
+    def with_its_former_defaults(self, config: Config) -> Config:
+        """`config`, with the defaults of its day if this folder is from the first release."""
+        stored = weights.read_settings(self.folder) if (self.folder / CONFIG).exists() else {}
+        if "method_version" in stored or not self._holds_work:
+            return config
+        usual = Config(dataset=config.dataset, recipe=config.recipe)
+        for name, former in identity.FORMER_DEFAULTS.get(config.recipe, {}).items():
+            if stored.get(name) == former and getattr(config, name) == getattr(usual, name):
+                say(f"{self.folder} keeps {name}={former}, the default when it was made.")
+                config = config.replace(**{name: former})
+        return config
+
+    @property
+    def _holds_work(self) -> bool:
+        return any((self.folder / name).exists() for name in OTHERS)
+
+    @contextmanager
+    def claim(self, config: Config, data: str) -> Iterator[None]:
+        """Hold the folder for this run, unless it holds the work of another one."""
+        if (self.folder / CONFIG).exists():
+            is_foreign = "data_fingerprint" not in weights.read_settings(self.folder)
+        else:
+            is_foreign = self._holds_work
+        if is_foreign:
+            raise PdiscoError(f"{self.folder} holds files of something else. Choose another out.")
+        with ExitStack() as held:
+            # A finished run is only read, and may lie where nothing can be written.
+            if config.overwrite or not self.finished:
+                held.enter_context(self._locked())
+            if self._holds_work and not config.overwrite:
+                self._check_same(config, data)
+            else:
+                self._begin(config, data)
+            yield
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        try:
+            with files.locked(self.folder / ".lock", timeout=0):
+                for leftover in self.folder.glob(".*.partial"):
+                    leftover.unlink()
+                yield
+        except Timeout:
+            raise PdiscoError(f"Another process is training in {self.folder}.") from None
+
+    def _begin(self, config: Config, data: str) -> None:
+        # metrics.json goes first: it is what marks a run as finished.
+        for name in (METRICS, *OTHERS):
+            (self.folder / name).unlink(missing_ok=True)
+        stamp = {"format_version": weights.FORMAT_VERSION, "data_fingerprint": data}
+        settings = config.model_dump() | {"overwrite": False}
+        self.write_json(CONFIG, stamp | identity.stamp(config) | settings)
+
+    def _check_same(self, config: Config, data: str) -> None:
+        stored = weights.read_settings(self.folder)
+        then, now = identity.stored_stamp(stored), identity.stamp(config)
+        # The fingerprint stands for the data set, so a folder of photos may move.
+        old = self.config.essence | {"dataset": config.dataset}
+        changes = [f"{k}={old[k]}, not {v}" for k, v in config.essence.items() if old[k] != v]
+        if stored["data_fingerprint"] != data:
+            changes.append("other photos or labels")
+        if not changes and then.get("prior_source") != now.get("prior_source"):
+            changes.append(f"another source of {config.prior}")
+        if changes:
+            raise PdiscoError(
+                f"{self.folder} holds a run with {'; '.join(changes)}. "
+                "Choose another out, or replace that run with overwrite=true."
+            )
+        if then["method_version"] != now["method_version"]:
+            say(
+                f"{self.folder} was made by version {then['method_version']} of this recipe, and "
+                f"version {now['method_version']} gives other numbers. "
+                "overwrite=true trains it afresh."
+            )
+
+    def write_json(self, name: str, content: dict[str, Any]) -> None:
+        files.write(self.folder / name, json.dumps(content, indent=2) + "\n")
+
+    def write_history(self, history: list[dict[str, float]]) -> None:
+        table = pd.DataFrame(history, index=pd.RangeIndex(1, len(history) + 1, name="epoch"))
+        files.write(self.folder / HISTORY, table.to_csv())
+
+    def write_checkpoint(self, state: dict[str, Any]) -> None:
+        torch.save(state, buffer := io.BytesIO())
+        files.write(self.folder / CHECKPOINT, buffer.getvalue())
+        self.write_history(state["history"])
+
+    def read_checkpoint(self) -> dict[str, Any] | None:
+        path = self.folder / CHECKPOINT
+        if not path.exists():
+            return None
+        try:
+            return torch.load(path, map_location="cpu", weights_only=True)
+        except Exception as error:
+            raise PdiscoError(f"{path} is damaged. Remove it to train from the start.") from error
+
+    def finish(self, metrics: dict[str, Any], device: torch.device, seconds: float) -> None:
+        """metrics.json comes last: it is what marks a run as finished."""
+        self.write_json(PROVENANCE, provenance.record(device, seconds))
+        self.write_json(METRICS, metrics)
+        (self.folder / CHECKPOINT).unlink(missing_ok=True)
