@@ -1,6 +1,7 @@
 """The same photos under each prior. Only maps are recorded; photos go under them if at hand."""
 
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from pdisco.data.photos import open_photo
 from pdisco.display import figures, palette
 from pdisco.display.explorer import EXAMPLE_PHOTO
 from pdisco.features.cache import true_labels
-from pdisco.scoring.on_dataset import cropped_keypoints
+from pdisco.scoring.tally import cropped_keypoints
 
 FILE = RESULTS / "gallery.npz"
 # Test photos of a few classes, so that a small copy of a data set is enough to show the gallery.
@@ -55,7 +56,7 @@ def _choose(dataset: pdisco.data.Dataset, model: Any) -> dict[Sample, str]:
     return chosen | dict.fromkeys(rest[:2], "worst")
 
 
-def record() -> None:
+def record(results: Path) -> None:
     arrays: dict[str, Any] = {}
     for name, parts in plan.PARTS.items():
         base = Config(dataset=name, parts=parts, image_size=SIZE, **plan.PUBLISHED)
@@ -67,7 +68,7 @@ def record() -> None:
         for start, prior in product(plan.STARTS, plan.PRIORS):
             head = records.train(base.replace(prior=prior, prototype_start=start)).model.head
             arrays[f"{name}/{start}/{prior}"] = (255 * head.maps(z)).round().byte().numpy()
-    np.savez_compressed(FILE, **arrays)
+    np.savez_compressed(results / FILE.name, **arrays)
 
 
 def photos(name: str) -> dict[str, Image.Image]:
@@ -104,7 +105,7 @@ def note(*names: str) -> str:
     return advice if missing else ""
 
 
-def draw_cover() -> None:
+def draw_cover(results: Path) -> None:
     """The picture on the front page: the example photo and the first two test critters."""
     critters = [sample.open() for sample in pdisco.data.load("critters").test[:2]]
     pairs = [("flowers", open_photo(EXAMPLE_PHOTO))] + [("critters", photo) for photo in critters]
@@ -114,4 +115,4 @@ def draw_cover() -> None:
         maps = figures.look(pdisco.load(head), [photo]).maps[0]
         cover.paste(views.centre_crop(photo, side), (i * (side + gap), 0))
         cover.paste(figures.tinted(photo, maps), (i * (side + gap), side + gap))
-    cover.save(RESULTS / "cover.webp", quality=85)
+    cover.save(results / "cover.webp", quality=85)

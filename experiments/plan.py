@@ -8,10 +8,12 @@ from typing import Any, Literal, get_args
 import pandas as pd
 from pydantic import BaseModel, PositiveInt, ValidationError
 
-from experiments import RESULTS, records
+from experiments import RESULTS, records, reproduction
 from experiments.records import Experiment
 from pdisco import Config, PdiscoError
-from pdisco.config import LOSSES, PAPER
+from pdisco.config import PAPER
+from pdisco.storage.identity import FIRST_LOSSES
+from pdisco.training.comparison import expand
 
 Study = Literal["priors", "sweep", "best", "longer", "leave_one_out", "resnet"]
 ABLATION = get_args(Study)
@@ -26,7 +28,11 @@ FACTORS = (0.01, 0.1, 1, 10, 100)
 RESNET = "timm/resnet50.a1_in1k"
 LEFT_OUT: dict[str, dict[str, Any]] = {
     "nothing": {},
-    **{name.replace("_", " "): {f"{name}_weight": 0} for name in LOSSES if name != "concentration"},
+    **{
+        name.replace("_", " "): {f"{name}_weight": 0}
+        for name in FIRST_LOSSES
+        if name != "concentration"
+    },
     "Gumbel noise": {"gumbel": False},
     "part dropout": {"part_dropout": 0},
     "modulation": {"modulation": "none"},
@@ -76,8 +82,7 @@ class Grid(BaseModel):
     def _runs(self, dataset: str, seeds: int, labels: dict, **changes: Any) -> Iterator[Experiment]:
         base = {"dataset": dataset, "recipe": self.recipe, "parts": PARTS.get(dataset, 4)}
         base |= {"image_size": 224, **PUBLISHED} if self.recipe == "fast" else {}
-        for seed in range(min(seeds, self.seeds)):
-            config = Config(**base | self.settings | changes | {"seed": seed})
+        for _, config in expand({"": changes}, min(seeds, self.seeds), **base | self.settings):
             yield Experiment({"dataset": dataset} | labels, config)
 
     def _datasets(self, *usual: str) -> tuple[str, ...]:
@@ -125,7 +130,7 @@ class Grid(BaseModel):
 
     def leave_one_out(self) -> Iterator[Experiment]:
         """Twice: at its published weight, total variation ruins 16 parts on a coarse grid."""
-        other = {"fast": "joint", "paper": "per_part"}[self.recipe]
+        other = "joint" if self.recipe == "fast" else "per_part"
         variants = LEFT_OUT | {f"({other} modulation)": {"modulation": other}}
         for dataset, base, name in product(self._datasets("cub"), BASES, variants):
             changes = {"parts": self.settings.get("parts", 16)} | variants[name]
@@ -138,11 +143,11 @@ def headline(size: int = 224) -> Iterator[Experiment]:
     cases = [("cub", 8), ("cub", 16)]
     if size == 224:
         cases = [("flowers", 4), ("flowers", 2), ("flowers", 8), *cases, ("critters", 4)]
-    for (dataset, parts), trained, seed in product(cases, (True, False), range(5)):
-        config = Config(dataset=dataset, parts=parts, image_size=size, seed=seed)
+    methods: dict[str, dict[str, Any]] = {"pdisco": {}, "k-means alone": {"epochs": 0}}
+    for dataset, parts in cases:
         labels = {"dataset": dataset, "parts": parts, "size": size}
-        method = {"method": "pdisco" if trained else "k-means alone"}
-        yield Experiment(labels | method, config if trained else config.replace(epochs=0))
+        settings = {"dataset": dataset, "parts": parts, "image_size": size}
+        yield from records.variants("method", methods, 5, labels, **settings)
 
 
 def unnormalised() -> Iterator[Experiment]:
@@ -154,17 +159,26 @@ def unnormalised() -> Iterator[Experiment]:
 
 
 def departures() -> Iterator[Experiment]:
-    for dataset, name, seed in product(("flowers", "cub"), DEPARTURES, range(3)):
-        config = Config(dataset=dataset, parts=PARTS[dataset], image_size=224, split="val")
-        labels = {"dataset": dataset, "put back": name}
-        yield Experiment(labels, config.replace(seed=seed, **DEPARTURES[name]))
+    for dataset in ("flowers", "cub"):
+        settings = {"dataset": dataset, "parts": PARTS[dataset], "image_size": 224, "split": "val"}
+        yield from records.variants("put back", DEPARTURES, 3, {"dataset": dataset}, **settings)
+
+
+def to_check() -> list[Experiment]:
+    """A few quick rows, with each prior among them, that need no download."""
+    runs = Grid(dataset="critters", seeds=1).priors()
+    from_kmeans = [run for run in runs if run.config.prototype_start == "kmeans"]
+    return [next(run for run in headline() if run.config.dataset == "critters"), *from_kmeans]
 
 
 def studies(results: Path = RESULTS) -> dict[str, Callable[[], Iterator[Experiment]]]:
     return {
+        "pairs": reproduction.pairs,
+        "reproduction": reproduction.flowers,
         "headline": headline,
         **{name: getattr(Grid(results=results), name) for name in ABLATION},
         "departures": departures,
         "unnormalised": unnormalised,
         "birds_448": lambda: headline(448),
+        "gpu": reproduction.on_a_gpu,
     }

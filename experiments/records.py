@@ -1,24 +1,27 @@
-"""A row for each run in runs.jsonl: its settings, data, commit, device and metrics."""
+"""A row for each run in runs.jsonl: its settings, method version, data, commit and metrics."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 import pdisco
 from experiments import RESULTS
 from pdisco import Config
 from pdisco._support import files
 from pdisco._support.progress import say
+from pdisco.scoring import over_seeds
+from pdisco.storage import identity
+from pdisco.training import comparison
 
 ROWS = "runs.jsonl"
 RUNS = Path("runs", "experiments")
+
+Row = dict[str, Any]
 
 
 class Experiment(NamedTuple):
@@ -30,74 +33,93 @@ class Experiment(NamedTuple):
 
     @property
     def key(self) -> str:
-        return _key(self.config, self.scoring)
+        return _key(self.config, identity.stamp(self.config), self.scoring)
 
 
-def _key(config: Config, scoring: dict[str, Any] | None) -> str:
-    return files.digest(config.essence, scoring and sorted(scoring.items()))
+def variants(
+    factor: str, changes: comparison.Variants, seeds: int, labels: dict[str, Any], **settings: Any
+) -> Iterator[Experiment]:
+    """The runs of `pdisco.compare(changes, seeds, **settings)`, with their name under `factor`."""
+    for name, config in comparison.expand(changes, seeds, **settings):
+        yield Experiment(labels | {factor: name}, config)
 
 
-@cache
-def _fingerprint(dataset: str, data_dir: str | None, split: str) -> str:
-    return pdisco.data.load(dataset, data_dir).fingerprint(split)
+def _key(config: Config, code: dict[str, Any], scoring: dict[str, Any] | None) -> str:
+    return files.digest(identity.identity(config, code), scoring and sorted(scoring.items()))
 
 
-def read(results: Path = RESULTS) -> dict[str, dict[str, Any]]:
-    """The latest row of each experiment, by its key."""
+def key_of(row: Row) -> str:
+    config = identity.stored_config(row["settings"])
+    return _key(config, identity.stored_stamp(row), row["scoring"])
+
+
+def read(results: Path = RESULTS) -> dict[tuple[str, str], Row]:
+    """The rows by their key and their data, oldest first."""
     lines = (results / ROWS).read_bytes().splitlines() if (results / ROWS).exists() else []
-    return {_key(Config(**r["settings"]), r["scoring"]): r for r in map(json.loads, lines)}
+    return {(key_of(row), row["data"]): row for row in map(json.loads, lines)}
 
 
 def train(config: Config) -> pdisco.Run:
-    data = _fingerprint(config.dataset, config.data_dir, config.split)
-    folder = RUNS / pdisco.Run.for_settings(config, data).folder.name
-    return pdisco.train(config, out=folder, figures=False)
+    return comparison.Trainer(RUNS).train(config)
 
 
 def record(experiments: Iterable[Experiment], results: Path = RESULTS) -> None:
     """Run what has no row for today's data. Several processes may work on one list at once."""
-    for folder in (results, RUNS):
-        folder.mkdir(parents=True, exist_ok=True)
-    rows = read(results)
+    trainer, rows = comparison.Trainer(RUNS), read(results)
     for experiment in experiments:
-        labels, config, scoring = experiment
-        data = _fingerprint(config.dataset, config.data_dir, config.split)
-        if rows.get(experiment.key, {}).get("data") == data:
+        labels, config, _ = experiment
+        wanted = experiment.key, trainer.about_the_data(config)[0]
+        if wanted in rows:
             continue
-        with suppress(Timeout), FileLock(RUNS / f"{_key(config, None)}.lock", timeout=0):
-            rows = read(results)
-            if rows.get(experiment.key, {}).get("data") != data:
+        lock = RUNS / f"{experiment._replace(scoring=None).key}.lock"
+        with suppress(Timeout), files.locked(lock, timeout=0):
+            if wanted not in (rows := read(results)):
                 say(f"\n{labels}, seed {config.seed}")
-                _append(results / ROWS, _row(config, scoring) | {"data": data})
+                _append(results / ROWS, make_row(experiment, trainer))
 
 
-def _row(config: Config, scoring: dict[str, Any] | None) -> dict[str, Any]:
-    run = train(config)
+def make_row(experiment: Experiment, trainer: comparison.Trainer) -> Row:
+    _, config, scoring = experiment
+    run = trainer.train(config)
     metrics = run.metrics
     if scoring:
         metrics = pdisco.evaluate(run.folder, config.dataset, data_dir=config.data_dir, **scoring)
-    made = {name: run.provenance[name] for name in ("commit", "device", "wall_seconds")}
-    return {"settings": config.essence, "scoring": scoring, "metrics": metrics} | made
+    data, classes = trainer.about_the_data(config)
+    row = {"settings": config.essence, "scoring": scoring, "metrics": metrics}
+    row |= {name: run.provenance[name] for name in ("commit", "device", "wall_seconds")}
+    return row | {"data": data, "classes": classes} | identity.stamp(config)
 
 
-def _append(path: Path, row: dict[str, Any]) -> None:
-    with FileLock(RUNS / "rows.lock"):
+def _append(path: Path, row: Row) -> None:
+    with files.locked(RUNS / "rows.lock"):
         before = path.read_bytes() if path.exists() else b""
         files.write(path, before + json.dumps(row, separators=(",", ":")).encode() + b"\n")
 
 
+def matched(experiments: Iterable[Experiment], results: Path) -> list[tuple[Experiment, Row]]:
+    """The recorded ones among these experiments, with their rows.
+
+    Where a data set's rows come from different data, such as 50 classes and all 200, only those
+    from the newest count, so that no table mixes them.
+    """
+    keyed = [(experiment.key, experiment) for experiment in experiments]
+    rows, newest = read(results), {}
+    source = {key: (e.config.dataset, e.config.split) for key, e in keyed}
+    for key, data in rows:
+        if key in source:
+            newest[source[key]] = data
+    found = [(e, rows.get((key, newest.get(source[key], "")))) for key, e in keyed]
+    return [(experiment, row) for experiment, row in found if row]
+
+
 def table(experiments: Iterable[Experiment], results: Path = RESULTS) -> pd.DataFrame:
-    """The recorded ones among these experiments. Shape measures are means over the parts in use."""
-    rows, lines = read(results), []
-    for experiment in experiments:
-        if row := rows.get(experiment.key):
-            parts = {name: np.array(values) for name, values in row["metrics"]["parts"].items()}
-            weight = parts["presence"] + 1e-9
-            shape = {name: np.average(values, weights=weight) for name, values in parts.items()}
-            shape |= {f"least_{n}": parts[n].min() for n in ("presence", "on_object") if n in parts}
-            scores = {name: value for name, value in row["metrics"].items() if name != "parts"}
-            lines.append(experiment.labels | {"seed": experiment.config.seed} | scores | shape)
-    return pd.DataFrame(lines)
+    """A line for each `matched` experiment: its labels, seed, number of classes and scores."""
+    return pd.DataFrame(
+        experiment.labels
+        | {"seed": experiment.config.seed, "classes": row.get("classes")}
+        | over_seeds.flatten(row["metrics"])
+        for experiment, row in matched(experiments, results)
+    )
 
 
 def published() -> pd.DataFrame:

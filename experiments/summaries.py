@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import pandas as pd
 from IPython.display import HTML, Markdown, display
-from scipy import stats
+
+from pdisco.scoring.over_seeds import interval, paired, signed
+
+__all__ = ["NAMES", "interval", "measured", "paired", "show", "signed", "summary", "tell", "where"]
 
 NAMES = {
     "top1": "top-1",
@@ -13,6 +15,7 @@ NAMES = {
     "nmi": "NMI",
     "ari": "ARI",
     "keypoint_error": "keypoint error",
+    "moved": "foreground moved",
     "shared_wings": "wings on one part",
     "shared_legs": "legs on one part",
     "least_presence": "rarest part's presence",
@@ -21,33 +24,12 @@ NAMES = {
 }
 
 
-def interval(values: pd.Series) -> tuple[float, float]:
-    """Student's 95% interval of the mean over seeds."""
-    margin = stats.t.ppf(0.975, len(values) - 1) * pd.Series(values).sem()
-    return np.mean(values) - margin, np.mean(values) + margin
-
-
-def signed(differences: pd.Series) -> str:
-    """A mean difference with its interval, as in "+1.2 (+0.4 to +2.0)"."""
-    low, high = interval(differences)
-    return f"{differences.mean():+.1f} ({low:+.1f} to {high:+.1f})".replace("-", "−")
-
-
 def where(rows: pd.DataFrame, **labels: object) -> pd.DataFrame:
     return rows[(rows[list(labels)] == pd.Series(labels)).all(axis=1)] if len(rows) else rows
 
 
 def measured(rows: pd.DataFrame, metrics: Sequence[str]) -> list[str]:
     return [metric for metric in metrics if metric in rows and rows[metric].notna().any()]
-
-
-def paired(rows: pd.DataFrame, factor: str, reference: str, by: Sequence[str] = ()) -> pd.DataFrame:
-    """Each run's scores minus those of the run with the same seed and `reference` as its factor."""
-    keys = [*by, "seed"]
-    scores = rows.set_index([factor, *keys]).select_dtypes("number")
-    others = scores.drop(reference, level=0)
-    baseline = scores.loc[reference].reindex(others.index.droplevel(0))
-    return (others - baseline.to_numpy()).reset_index()
 
 
 def summary(rows: pd.DataFrame, by: Sequence[str], metrics: Sequence[str]) -> pd.DataFrame:

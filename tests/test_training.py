@@ -197,7 +197,8 @@ def test_a_model_of_other_classes_gets_no_top1(run):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 @pytest.mark.parametrize(
     ("recipe", "precision"),
-    [("fast", "auto"), ("paper", "auto"), ("paper", "fp16"), ("paper", "no")],
+    [("fast", "auto"), ("frozen", "auto"), ("frozen", "bf16")]
+    + [("paper", precision) for precision in ("auto", "fp16", "no")],
 )
 def test_on_a_gpu(photos, recipe, precision):
     settings = {"recipe": recipe, "mixed_precision": precision, "accumulation": 2, "epochs": 20}
@@ -214,3 +215,20 @@ def test_an_epoch_repeats_a_small_data_set_and_shares_it_between_processes():
     )
     assert sorted(first + second) == sorted(3 * list(range(16)))
     assert not set(first[:8]) & set(second[:8])
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.parametrize("recipe", ["frozen", "paper"])
+def test_a_gpu_learns_what_the_cpu_does(photos, recipe, tmp_path, monkeypatch):
+    quiet = {"recipe": recipe, "gumbel": False, "part_dropout": 0, "mixed_precision": "no"}
+    histories = []
+    for device in ("cpu", "cuda"):
+        monkeypatch.setenv("PDISCO_CACHE", str(tmp_path / f"cache-{device}"))
+        histories.append(train(photos, device=device, out=device, **quiet).history.to_numpy())
+    assert histories[0] == pytest.approx(histories[1], abs=0.01)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+def test_a_cnn_trains_on_a_gpu_and_opens_on_the_cpu(photos):
+    run = train(photos, recipe="paper", backbone="random/resnet18", image_size=64, device="cuda")
+    assert pdisco.evaluate(run, str(photos), device="cpu")["top1"] == run.metrics["top1"]

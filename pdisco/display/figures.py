@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 import torch
-from IPython.display import HTML, display
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from PIL import Image
@@ -44,6 +43,8 @@ def render(figure: Figure, kind: str = "png") -> bytes:
 
 def show(figure: Figure, caption: str, alt: str) -> None:
     """Display a figure with a caption and alt text, alike in JupyterLab and in the book."""
+    from IPython.display import HTML, display  # A run saves its figures without IPython.
+
     photos = any(axes.images and not axes.axison for axes in figure.axes)
     kind = "jpeg" if photos else "png"
     source = f"data:image/{kind};base64,{base64.b64encode(render(figure, kind)).decode()}"

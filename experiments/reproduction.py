@@ -1,0 +1,34 @@
+"""The runs of the paper's own training: `frozen` on Flowers, and every recipe on a GPU."""
+
+from collections.abc import Iterator
+
+from experiments.records import Experiment, variants
+
+SEEDS = 5
+PARTS = (4, 2, 8)
+FROZEN, KMEANS = "pdisco, frozen", "k-means alone"
+SMALL = "facebook/dinov2-with-registers-small"
+
+
+def pairs() -> Iterator[Experiment]:
+    """How many cached pairs of views a photo needs, on validation photos."""
+    counts = {count: {"pairs": count} for count in (1, 2, 4)}
+    return variants("pairs", counts, SEEDS, {}, dataset="flowers", recipe="frozen", split="val")
+
+
+def flowers() -> Iterator[Experiment]:
+    """The recipe as it stands, and the k-means start on the same features with no training."""
+    for method, changes in [(FROZEN, {}), (KMEANS, {"prototype_start": "kmeans", "epochs": 0})]:
+        each_k = {parts: {"parts": parts} | changes for parts in PARTS}
+        labels = {"method": method}
+        yield from variants("parts", each_k, SEEDS, labels, dataset="flowers", recipe="frozen")
+
+
+def on_a_gpu() -> Iterator[Experiment]:
+    """Each recipe in full and in half precision, on `critters` with ViT-S."""
+    precisions = {"full": {"mixed_precision": "no"}, "bfloat16": {"mixed_precision": "bf16"}}
+    # At batch 32, these 256 photos make about as many steps as Flowers does at 128.
+    recipes = {"fast": {}, "frozen": {"batch_size": 32, "pairs": 1}, "paper": {"batch_size": 32}}
+    for recipe, settings in recipes.items():
+        common = {"recipe": recipe, "backbone": SMALL, "device": "cuda"} | settings
+        yield from variants("precision", precisions, SEEDS, {"recipe": recipe}, **common)

@@ -1,0 +1,91 @@
+"""Variants of a run, each trained over the same seeds, and how far they differ."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from pdisco import data
+from pdisco._support import files
+from pdisco._support.errors import PdiscoError, explained
+from pdisco._support.progress import say
+from pdisco.config import Config
+from pdisco.display.report import as_text
+from pdisco.scoring import over_seeds
+from pdisco.storage.runs import Run
+from pdisco.training import preparation, whole_run
+
+TABLE = "comparison.csv"
+
+Variants = Mapping[Any, Mapping[str, Any]]
+
+
+def compare(
+    variants: Variants, seeds: int = 3, *, out: str | Path | None = None, **settings: Any
+) -> pd.DataFrame:
+    """Train each variant with the seeds 0, 1, …, and compare it with the first, seed by seed.
+
+    `variants` maps a name to the settings that it changes, and `settings` hold for all. Runs go
+    under `out`, by default `runs/`, and one that has finished there is not trained again.
+
+    The table has a row for each `variant` and `metric`: the `mean` and `sd` over the `seeds`, the
+    mean `difference` from the first variant, and its 95% interval from `low` to `high`. One seed
+    gives no sd and no interval. With `out`, the table is also saved there as comparison.csv.
+    """
+    planned = list(expand(variants, seeds, **settings))
+    for _, config in planned:
+        preparation.check(config)
+    trainer, rows = Trainer(Path(out or "runs").expanduser()), []
+    with explained():
+        for name, config in planned:
+            say(f"{name}, seed {config.seed}")
+            scores = over_seeds.flatten(trainer.train(config).metrics)
+            rows.append({"variant": name, "seed": config.seed} | scores)
+        table = over_seeds.tidy(pd.DataFrame(rows))
+        if out:
+            saved = table.assign(variant=[as_text(str(name)) for name in table.variant])
+            files.write(trainer.folder / TABLE, saved.to_csv(index=False))
+    say(f"\n{over_seeds.in_words(table)}")
+    return table
+
+
+def expand(variants: Variants, seeds: int, **settings: Any) -> Iterator[tuple[Any, Config]]:
+    """Each variant's name with its settings, once for each seed."""
+    is_table = isinstance(variants, Mapping) and variants
+    if not (is_table and all(isinstance(changes, Mapping) for changes in variants.values())):
+        example = "{'tv': {}, 'none': {'prior': 'none'}}"
+        raise PdiscoError(f"variants must map each name to its settings, as in {example}.")
+    if isinstance(seeds, bool) or not isinstance(seeds, int) or seeds < 1:
+        raise PdiscoError(f"seeds={seeds}: it should be their number, 1 or more.")
+    for name, changes in variants.items():
+        chosen = {**settings, **changes}
+        for ours in ("seed", "out"):
+            if chosen.pop(ours, None) is not None:
+                raise PdiscoError(f"A comparison chooses each run's {ours} itself: leave it out.")
+        for seed in range(seeds):
+            yield name, Config(**chosen, seed=seed)
+
+
+class Trainer:
+    """Trains runs in folders of their own under one folder, and skips those that are done."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._loaded: dict[tuple[Any, ...], tuple[str, int]] = {}
+
+    def about_the_data(self, config: Config) -> tuple[str, int]:
+        """The fingerprint of a run's data, and its number of classes."""
+        own = getattr(config.dataset, "value", None)  # Two of a user's data sets may share a name.
+        key = config.dataset, id(own), config.data_dir, config.split
+        if key not in self._loaded:
+            dataset = data.load(config.dataset, config.data_dir)
+            self._loaded[key] = dataset.fingerprint(config.split), len(dataset.classes)
+        return self._loaded[key]
+
+    def train(self, config: Config) -> Run:
+        fingerprint, _ = self.about_the_data(config)
+        run = Run(self.folder / Run.for_settings(config, fingerprint).folder.name)
+        if run.finished and not config.overwrite:
+            return run
+        return whole_run.train(config, out=run.folder, figures=False)
