@@ -10,9 +10,7 @@ READY := $(VENV)/.installed
 install: $(READY)
 
 $(READY): pyproject.toml
-	$(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/python -m pip install --editable ".[book,test]"
-	touch $@
+	$(PYTHON) install.py --venv "$(VENV)" $(if $(filter cpu,$(TORCH)),--cpu)
 
 train: $(READY)
 	$(RUN) papermill notebooks/train.ipynb -r dataset "$(DATASET)" $(ARGS)

@@ -9,6 +9,7 @@ dependencies:
   - anywidget>=0.9
   - filelock>=3.12
   - huggingface_hub>=0.34
+  - imagecodecs>=2024.9.22
   - ipykernel>=6.29
   - ipywidgets>=8.1,<9
   - jupyter-book>=1.0.4,<2
@@ -18,19 +19,20 @@ dependencies:
   - numpy>=2
   - pandas>=2.2
   - papermill>=2.7,<2.8
-  - pillow>=11
+  - pillow>=11.3
   - platformdirs>=4
   - pooch>=1.8
   - pycocotools>=2.0.8
   - pydantic>=2.9,<3
-  - pytorch>=2.6,<3
+  - pytorch>=2.7,<3
   - safetensors>=0.5
   - scikit-learn>=1.5
   - scipy>=1.13
   - seaborn>=0.13
   - threadpoolctl>=3.5
-  - timm>=1.0.15,<2
-  - torchvision>=0.21,<1
+  - tifffile>=2024.8.30
+  - timm>=1.0.21,<2
+  - torchvision>=0.22,<1
   - pip
   - pip:
       - --editable .[book]

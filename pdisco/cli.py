@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import sys
 from collections.abc import Iterable, Sequence
 
@@ -12,7 +13,7 @@ from pdisco.catalogue import CATALOGUE
 from pdisco.config import Config
 
 MODEL = "a run folder, a weights file, a hub id, or a packaged head: flowers, birds or critters"
-EVALUATE = ("dataset", "split", "data_dir", "image_size", "device", "workers")
+EVALUATE = ("dataset", "data_dir", "image_size", "device", "workers")
 
 
 def _add_settings(command: argparse.ArgumentParser, names: Iterable[str]) -> None:
@@ -39,9 +40,20 @@ def _parser() -> argparse.ArgumentParser:
         help="leave out the run folder's two pictures",
     )
 
+    compare = command("compare", "Train variants over seeds, and compare each with the first.")
+    compare.add_argument(
+        "variants", nargs="+", metavar="variant", help="its settings, as in prior=none,parts=8"
+    )
+    compare.add_argument(
+        "--seeds", type=int, default=3, metavar="N", help="how many; 3 if not given"
+    )
+    compare.add_argument("--out", metavar="DIR", help="the folder for the runs and comparison.csv")
+    _add_settings(compare, (name for name in Config.model_fields if name not in ("seed", "out")))
+
     evaluate = command("evaluate", "Score a saved model on a data set, and print JSON.")
     evaluate.add_argument("model", help=MODEL)
     _add_settings(evaluate, EVALUATE)
+    evaluate.add_argument("--split", metavar="X", help="test, val, or all the photos of a folder")
     unnormalised = "leave the inputs between 0 and 1, as the authors' script does"
     evaluate.add_argument("--unnormalised", action="store_true", help=unnormalised)
 
@@ -58,11 +70,20 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _variant(text: str) -> dict[str, str]:
+    settings = [piece.partition("=") for piece in re.split(r",\s*(?=[\w-]+=)", text)]
+    if not all(name and value for name, _, value in settings):
+        raise PdiscoError(f"The variant {text} should be settings, as in prior=none,parts=8.")
+    return {name.strip().replace("-", "_"): value.strip() for name, _, value in settings}
+
+
 def _run(command: str, arguments: dict) -> int:
     if command == "train":
         figures = arguments.pop("figures", True)
         config = Config(**arguments)
         pdisco.train(config, figures=figures)
+    elif command == "compare":
+        pdisco.compare({text: _variant(text) for text in arguments.pop("variants")}, **arguments)
     elif command == "evaluate":
         if not arguments["dataset"]:
             raise PdiscoError("Say which data set to score the model on, with --dataset.")
@@ -85,7 +106,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if unknown:
             flag = unknown[0].partition("=")[0]
-            options = arguments.keys() - {"model", "photos", "datasets"}
+            options = arguments.keys() - {"model", "photos", "datasets", "variants"}
             hint = nearest(flag, (f"--{name.replace('_', '-')}" for name in options))
             raise PdiscoError(f"{command} does not take {flag}. {hint}")
         with explained():

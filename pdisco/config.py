@@ -234,6 +234,8 @@ def _as_meant(name: str, value: Any) -> Any:
     """Undo what YAML makes of `no`, keep `true` from passing for 1, and name users' objects."""
     if isinstance(value, bool):
         return "no" if name == "mixed_precision" and not value else str(value).lower()
+    if name in ("prior", "modulation") and isinstance(value, str) and value == "None":
+        return "none"
     if isinstance(value, Path):
         return f"./{value}" if name == "dataset" and str(value) in DATASETS else str(value)
     if name not in ("dataset", "prior", "on_epoch") or isinstance(value, str):

@@ -11,7 +11,7 @@ import pdisco
 from helpers import TINY, picture
 from pdisco import PdiscoError, data
 from pdisco.data import critters, flowers, partimagenet
-from pdisco.scoring.on_dataset import cropped_keypoints
+from pdisco.scoring.tally import cropped_keypoints
 
 
 def save(image, path):
@@ -148,3 +148,41 @@ def test_the_real_samples(samples, name, sizes):
     assert tuple(map(len, (dataset.classes, dataset.train, dataset.val, dataset.test))) == sizes
     train, val = dataset.splits("val")
     assert not {s.path for s in val} & {s.path for s in train + dataset.test}
+
+
+@pytest.mark.parametrize(
+    "table",
+    ["parts/part_locs", "bounding_boxes", "train_test_split", "image_class_labels", "classes"],
+)
+@pytest.mark.parametrize("kept", [0, 0.5, 0.61])
+def test_a_table_that_is_cut_short_is_named(nabirds, table, kept):
+    path = nabirds / f"{table}.txt"
+    path.write_text(path.read_text()[: int(kept * path.stat().st_size)])
+    with pytest.raises(PdiscoError, match=f"{table}.txt is cut short"):
+        data.load("nabirds", nabirds.parent)
+
+
+def test_partimagenet_follows_the_authors(tmp_path):
+    # In ImageNet's order: tench, goldfish, great white shark.
+    names = [
+        f"{wnid}_{i}.JPEG" for i in range(3) for wnid in ("n01440764", "n01443537", "n01484850")
+    ]
+    root = tmp_path / "PartImageNet"
+    for split, files in [("train", names[:4]), ("val", names[4:7]), ("test", names[7:])]:
+        path = root / "annotations" / split / f"{split}.json"
+        coco(files, path)
+        path.write_text(path.read_text().replace("[40, 40, 10, 5]", "[25, 10, 10, 5]"))
+        for name in files:
+            save(picture(), root / "images" / split / name)
+    dataset = data.load("partimagenet_seg", tmp_path)
+    assert dataset.authors_labels == [2, 0, 1]
+    assert [len(dataset.splits(split)[0]) for split in ("test", "val")] == [5, 3]
+    # Half of the fin lies on the head, which has the lower id.
+    assert np.bincount(np.ravel(dataset.test[0].mask.open()))[1:].tolist() == [400, 25]
+
+
+def test_archives_inside_partimagenet_are_named(tmp_path):
+    (tmp_path / "PartImageNet_OOD").mkdir()
+    (tmp_path / "PartImageNet_OOD" / "train.zip").touch()
+    with pytest.raises(PdiscoError, match=r"still holds archives \(train.zip\)"):
+        data.load("partimagenet_ood", tmp_path)

@@ -73,3 +73,11 @@ def test_an_unreachable_file_can_be_put_in_place_by_hand(server):
         data.load("flowers", "data")
     Path("102flowers.tgz").rename("data/flowers-102/102flowers.tgz")
     assert len(data.load("flowers", "data").train) == 2
+
+
+def test_an_archive_writes_nothing_outside_its_folder(server):
+    with tarfile.open(server / "102segmentations.tgz", "w:gz") as tar:
+        tar.add(server / "segmim", "segmim")
+        tar.add(server / "setid.mat", "../../outside.mat")
+    assert len(data.load("flowers", "data").test) == 2
+    assert not list(Path().rglob("outside.mat"))

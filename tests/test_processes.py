@@ -27,7 +27,12 @@ def epochs_done():
 
 
 @pytest.mark.parametrize(
-    ("recipe", "signals"), [("fast", [signal.SIGINT, signal.SIGKILL]), ("paper", [signal.SIGTERM])]
+    ("recipe", "signals"),
+    [
+        ("fast", [signal.SIGINT, signal.SIGKILL]),
+        ("frozen", [signal.SIGKILL]),
+        ("paper", [signal.SIGTERM]),
+    ],
 )
 def test_a_killed_run_ends_like_an_unbroken_one(photos, recipe, signals, said):
     settings = TINY | {"dataset": photos, "recipe": recipe, "epochs": 60, "halve_every": 20}
@@ -72,12 +77,14 @@ def test_two_runs_fill_one_cache_at_once(photos, empty_cache):
 def test_two_processes_hold_equal_weights_and_one_writes(photos):
     Path("spy.py").write_text(
         "import os, sys, torch\n"
-        "from pdisco import cli, evaluation, runs, weights\n"
-        "rank, score, write = os.environ['RANK'], evaluation.score, runs.Run.write_json\n"
+        "from pdisco import cli\n"
+        "from pdisco.scoring import on_dataset\n"
+        "from pdisco.storage import runs, weights\n"
+        "rank, score, write = os.environ['RANK'], on_dataset.score, runs.Run.write_json\n"
         "def spy(model, *rest):\n"
         "    torch.save(weights.trained_state(model), f'weights{rank}')\n"
         "    return score(model, *rest)\n"
-        "evaluation.score = spy\n"
+        "on_dataset.score = spy\n"
         "runs.Run.write_json = lambda *a: (open(f'wrote{rank}', 'w').close(), write(*a))\n"
         "sys.exit(cli.main())\n"
     )

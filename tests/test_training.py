@@ -8,11 +8,11 @@ import torch
 
 import pdisco
 from helpers import TINY, picture, same_weights
-from pdisco import Config, PdiscoError, training
+from pdisco import Config, PdiscoError
 from pdisco.cli import main
-from pdisco.features import backbones
+from pdisco.features import backbones, hardware
 from pdisco.objective import Objective
-from pdisco.training import epochs
+from pdisco.training import epochs, preparation
 
 
 @pytest.fixture
@@ -148,7 +148,7 @@ def test_the_paper_recipe_trains_only_tokens_and_positions(photos, backbone, fro
     run = train(
         photos, recipe="paper", backbone=backbone, freeze_backbone=frozen, epochs=1, batch_size=16
     )
-    before, after = training.build_model(run.config, []).backbone.net, run.model.backbone.net
+    before, after = preparation.build_model(run.config, []).backbone.net, run.model.backbone.net
     assert {
         k for k, v in before.state_dict().items() if not v.equal(after.state_dict()[k])
     } == trained
@@ -171,10 +171,10 @@ def test_accumulation_adds_up_to_the_whole_batch(photos):
 def test_rates_scale_with_the_batch_and_halve(run):
     config = run.config.replace(batch_size=64, head_lr=0.01, halve_every=1)
     model, accelerator = (
-        training.build_model(config, run.model.classes),
-        training.hardware.accelerator(config),
+        preparation.build_model(config, run.model.classes),
+        hardware.accelerator(config),
     )
-    _, batches = training.prepare(model, config, pdisco.data.load(config.dataset), accelerator)
+    _, batches = preparation.prepare(model, config, pdisco.data.load(config.dataset), accelerator)
     states = epochs.fit(model, batches, 24, config, accelerator)
     rates = [state["optimiser"]["param_groups"][-1]["lr"] for state in states]
     assert rates == pytest.approx([0.02, 0.01, 0.005])

@@ -1,4 +1,4 @@
-"""Lets `papermill notebooks/train.ipynb` run with no output path.
+"""Lets `papermill notebooks/train.ipynb` run with no output path, and take values as typed.
 
 Papermill imports its engines before it reads its arguments, so this module can complete them. It
 does so only for a notebook with `pdisco` in its metadata, and leaves every other call alone.
@@ -11,10 +11,14 @@ import shutil
 import stat
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import nbformat
+import yaml
+import zmq
+from jupyter_client import AsyncKernelManager
 from papermill.engines import NBClientEngine
 
 from pdisco._support import files
@@ -28,6 +32,35 @@ TWO_VALUES = "-p --parameters -r --parameters_raw"
 VALUES = dict.fromkeys(ONE_VALUE.split(), 1) | dict.fromkeys(TWO_VALUES.split(), 2)
 
 
+# Papermill would make `None` of these, which stands for the default, where the user means "none".
+CAN_BE_NONE = ("prior", "modulation")
+
+
+class _NumbersAsTyped(yaml.SafeLoader):
+    """YAML reads 2024_10 as 202410. The config knows which settings are numbers."""
+
+
+for _tag in ("int", "float", "timestamp"):
+    _NumbersAsTyped.add_constructor(f"tag:yaml.org,2002:{_tag}", yaml.SafeLoader.construct_yaml_str)
+
+
+class _OverLocalSockets(AsyncKernelManager):
+    """A kernel behind socket files that only this user can open, in place of open TCP ports."""
+
+    def __init__(self, **options: Any) -> None:
+        sockets = os.path.join(_scratch_folder(), "k")
+        # Windows has no such sockets, and elsewhere their paths must be short.
+        if os.name == "posix" and len(os.fsencode(sockets)) < zmq.IPC_PATH_MAX_LEN - 4:
+            options |= {"transport": "ipc", "ip": sockets}
+        super().__init__(**options)
+
+
+def _scratch_folder() -> str:
+    folder = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder
+
+
 class Engine(NBClientEngine):
     """Keeps the executed notebook in its run folder, and ends a `PdiscoError` with its message."""
 
@@ -35,10 +68,11 @@ class Engine(NBClientEngine):
 
     @classmethod
     def execute_notebook(cls, nb: Any, kernel_name: str, **options: Any) -> Any:
+        options.setdefault("kernel_manager_class", _OverLocalSockets)
         nb = super().execute_notebook(nb, kernel_name, **options)
         outputs = [output for cell in nb.cells for output in cell.get("outputs", [])]
         errors = [output for output in outputs if output.output_type == "error"]
-        if errors and errors[0].ename in ("PdiscoError", "BadPhoto"):
+        if errors and errors[0].ename in ("PdiscoError", "BadPhoto", "NoRoomForPhoto"):
             sys.exit(f"pdisco: {errors[0].evalue}")
         runs = [o.metadata["run"] for o in outputs if "run" in o.get("metadata", {})]
         if runs or not cls.has_output:
@@ -49,14 +83,27 @@ class Engine(NBClientEngine):
         return nb
 
 
-def _positions(arguments: list[str]) -> list[int]:
-    """Where the paths are among papermill's arguments."""
-    positions, i = [], 0
+def _grouped(arguments: list[str]) -> list[list[str]]:
+    """Papermill's arguments, with each option and its values in a list of their own."""
+    groups, i = [], 0
     while i < len(arguments):
-        if arguments[i] == "-" or not arguments[i].startswith("-"):
-            positions.append(i)
-        i += 1 + VALUES.get(arguments[i], 0)
-    return positions
+        end = i + 1 + VALUES.get(arguments[i], 0)
+        groups.append(arguments[i:end])
+        i = end
+    return groups
+
+
+def _as_typed(group: list[str]) -> list[str]:
+    """Keep papermill from guessing a parameter's type."""
+    match group:
+        case ["-p" | "--parameters", name, value] if value != "None" or name in CAN_BE_NONE:
+            return ["-r", name, value]
+        case ["-y" | "--parameters_yaml", text]:
+            with suppress(yaml.YAMLError):  # Papermill will say what is wrong.
+                return ["-y", yaml.safe_dump(yaml.load(text, _NumbersAsTyped), sort_keys=False)]
+        case ["-f" | "--parameters_file", path] if os.path.isfile(path):
+            return _as_typed(["-y", Path(path).read_text(encoding="utf-8-sig")])
+    return group
 
 
 def _asks_for_it(notebook: str) -> bool:
@@ -67,15 +114,18 @@ def _asks_for_it(notebook: str) -> bool:
 
 
 def _complete(arguments: list[str]) -> list[str]:
-    paths = _positions(arguments)
-    if not paths or not _asks_for_it(arguments[paths[0]]):
+    groups = _grouped(arguments)
+    paths = [group for group in groups if group[0] == "-" or not group[0].startswith("-")]
+    if not paths or not _asks_for_it(paths[0][0]):
         return arguments
-    # In a terminal papermill refuses a lone path; with piped stdin it would write over it.
-    if len(paths) == 1 and (sys.stdout.isatty() or stat.S_ISFIFO(os.fstat(0).st_mode)):
-        scratch = tempfile.mkdtemp()
-        atexit.register(shutil.rmtree, scratch, ignore_errors=True)
-        arguments.insert(paths[0] + 1, os.path.join(scratch, "executed.ipynb"))
+    if len(paths) == 1:
         Engine.has_output = False
+        # In a terminal papermill refuses a lone path, into a pipe it prints the notebook, and with
+        # piped stdin it writes over it. Only `> file` asks for the notebook on standard output.
+        to_a_file = stat.S_ISREG(os.fstat(1).st_mode) and not stat.S_ISFIFO(os.fstat(0).st_mode)
+        if not to_a_file:
+            paths[0].append(os.path.join(_scratch_folder(), "executed.ipynb"))
+    arguments = [word for group in groups for word in _as_typed(group)]
     # These come first, so that the user's own options win.
     return ["--engine", "pdisco", "--no-progress-bar", "--log-level", "ERROR", *arguments]
 

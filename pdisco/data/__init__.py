@@ -48,6 +48,7 @@ def _own(name: str) -> Dataset:
     if not isinstance(dataset, Dataset):
         raise PdiscoError(f"dataset={name} is a {type(dataset).__name__}, not a Dataset.")
     dataset.check()
+    dataset.warn_of_repeats()
     return dataset
 
 

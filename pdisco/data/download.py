@@ -98,7 +98,12 @@ def _unpack(archive: Path, target: Path) -> bool:
     shutil.rmtree(staging, ignore_errors=True)
     try:
         with tarfile.open(archive) as tar:
-            tar.extractall(staging, filter="data")
+            for member in tar:
+                # Python 3.11.2 has no `filter="data"`, so only plain files inside are taken.
+                file = staging / member.name
+                if member.isfile() and file.resolve().is_relative_to(staging.resolve()):
+                    file.parent.mkdir(parents=True, exist_ok=True)
+                    file.write_bytes(tar.extractfile(member).read())  # type: ignore[union-attr]
         (staging / target.name).rename(target)
     except (tarfile.TarError, EOFError, FileNotFoundError):
         return False

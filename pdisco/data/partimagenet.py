@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pooch
 from pycocotools import mask as coco
+from timm.data import ImageNetInfo
 
 from pdisco._support.errors import PdiscoError
 from pdisco.data.samples import Dataset, Mask, Sample
@@ -41,6 +42,9 @@ def _masks(path: Path) -> tuple[dict[str, Mask], list[str]]:
             regions[a["image_id"]].append(
                 [label_of[a["category_id"]], a["bbox"], a["segmentation"]]
             )
+    for painted in regions.values():
+        # What is painted last wins, and the authors give a pixel in two parts to the lower id.
+        painted.sort(key=lambda region: -region[0])
     masks = {
         i["file_name"]: Mask(json.dumps([i["height"], i["width"], regions[i["id"]]]), rasterise)
         for i in content["images"]
@@ -51,6 +55,13 @@ def _masks(path: Path) -> tuple[dict[str, Mask], list[str]]:
 
 def _wnid(file_name: str) -> str:
     return file_name.partition("_")[0]
+
+
+def _authors_labels(wnids: list[str]) -> list[int]:
+    """The authors number the classes in the order of their ImageNet names."""
+    names = ImageNetInfo().label_descriptions(as_dict=True)
+    ordered = sorted(wnids, key=lambda wnid: names.get(wnid, wnid))  # type: ignore[union-attr]
+    return [ordered.index(wnid) for wnid in wnids]
 
 
 def _split_table(root: Path) -> list[list[str]]:
@@ -66,6 +77,11 @@ def _split_table(root: Path) -> list[list[str]]:
 def read_ood(name: str, root: Path) -> Dataset:
     """The paper uses the official training set alone, split by its authors' list."""
     inner = root / "partimagenet" if (root / "partimagenet").is_dir() else root
+    if not (inner / "train").is_dir() and (archives := sorted(inner.glob("*.zip"))):
+        raise PdiscoError(
+            f"{inner} still holds archives ({', '.join(path.name for path in archives)}). Unpack "
+            f"them there too, so that the photos lie in {inner / 'train'}."
+        )
     masks, parts = _masks((inner if (inner / "train.json").exists() else root) / "train.json")
     rows = _split_table(root)
     classes = [wnid for _, wnid in sorted({(int(row[2]), row[3]) for row in rows})]
@@ -75,7 +91,7 @@ def read_ood(name: str, root: Path) -> Dataset:
         if file in masks:
             sample = Sample(inner / "train" / wnid / file, classes.index(wnid), masks[file])
             (test if is_test == "1" else train).append(sample)
-    return Dataset(name, classes, train, [], test, parts)
+    return Dataset(name, classes, train, [], test, parts, authors_labels=_authors_labels(classes))
 
 
 def read_seg(name: str, root: Path) -> Dataset:
@@ -85,4 +101,7 @@ def read_seg(name: str, root: Path) -> Dataset:
         [Sample(root / "images" / split / f, classes.index(_wnid(f)), masks[f]) for f in masks]
         for split, (masks, _) in splits.items()
     )
-    return Dataset(name, classes, train, val, test, splits["train"][1])
+    parts, labels = splits["train"][1], _authors_labels(classes)
+    return Dataset(
+        name, classes, train, val, test, parts, trains_on_val=True, authors_labels=labels
+    )

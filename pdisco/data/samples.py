@@ -12,6 +12,7 @@ from PIL import Image
 
 from pdisco._support import files
 from pdisco._support.errors import PdiscoError
+from pdisco._support.progress import say
 from pdisco.data.photos import open_photo, stored_size
 
 # Not the run's seed: any model, scored later, must meet photos that it was not trained on.
@@ -77,6 +78,8 @@ class Dataset:
 
     `true_parts` names the mask labels from 1 on; it is empty where masks show only the foreground.
     `pairs` gives the indices of keypoints that come as a left and a right one.
+    `trains_on_val` adds the validation photos to the training ones when the test split is scored.
+    `authors_labels` gives each class's index in the authors' weights, where that is not ours.
     """
 
     name: str
@@ -87,6 +90,8 @@ class Dataset:
     true_parts: list[str] = field(default_factory=list)
     pairs: dict[str, list[int]] = field(default_factory=dict)
     skipped: int = 0
+    trains_on_val: bool = False
+    authors_labels: list[int] = field(default_factory=list)
 
     @classmethod
     def from_photos(
@@ -157,10 +162,21 @@ class Dataset:
         if any(len({s.mask is None for s in split}) > 1 for split in (self.val, self.test)):
             raise PdiscoError(f"Either all or none of the scored photos of {self.name} need masks.")
 
+    def warn_of_repeats(self) -> None:
+        trained = {sample.digest: sample for sample in self.train}
+        scored = {"test": self.test} | ({} if self.val == self.test else {"val": self.val})
+        for split, samples in scored.items():
+            if repeats := [sample for sample in samples if sample.digest in trained]:
+                say(
+                    f"Warning: {len(repeats)} of the {len(samples)} {split} photos are also "
+                    f"trained on, which flatters the scores. {repeats[0].path} is the same file "
+                    f"as {trained[repeats[0].digest].path}."
+                )
+
     def splits(self, split: str) -> tuple[list[Sample], list[Sample]]:
         """The photos to train on and those to score, for `split` "test" or "val"."""
         if split == "test":
-            return self.train, self.test
+            return self.train + self.val * self.trains_on_val, self.test
         train, val = (self.train, self.val) if self.val else hold_out(self.train)
         if not val:
             raise PdiscoError(f"{self.name} has too few photos to keep some for split=val.")
@@ -196,13 +212,18 @@ def hold_out(samples: Sequence[Sample]) -> tuple[list[Sample], list[Sample]]:
     """Set a fifth of each class aside. A class with one photo keeps it for training.
 
     Photos are ordered by a digest of their content, so adding one moves few of the others.
+    Identical files count as one, and go to the same side.
     """
+    labels_of = defaultdict(set)
+    for sample in samples:
+        labels_of[sample.digest].add(sample.label)
     by_class = defaultdict(list)
-    for sample in sorted(samples, key=lambda s: files.digest(SPLIT_SEED, s.digest)):
-        by_class[sample.label].append(sample)
-    held = {
-        sample.path
-        for group in by_class.values()
-        for sample in group[: max(1, round(len(group) / 5)) if len(group) > 1 else 0]
-    }
-    return [s for s in samples if s.path not in held], [s for s in samples if s.path in held]
+    for digest in sorted(labels_of, key=lambda digest: files.digest(SPLIT_SEED, digest)):
+        # A photo that lies in two classes has no right answer to be tested on.
+        if len(labels_of[digest]) == 1:
+            by_class[min(labels_of[digest])].append(digest)
+    held = set()
+    for group in by_class.values():
+        if len(group) > 1:
+            held.update(group[: max(1, round(len(group) / 5))])
+    return [s for s in samples if s.digest not in held], [s for s in samples if s.digest in held]

@@ -17,7 +17,8 @@ from sklearn import datasets
 from pdisco._support.errors import PdiscoError, explained
 from pdisco._support.progress import say
 from pdisco.data import views
-from pdisco.data.photos import BadPhoto, collect, open_photo, to_rgb
+from pdisco.data.finding import collect
+from pdisco.data.photos import BadPhoto, mention_pages, open_photo, to_rgb
 from pdisco.display import palette
 from pdisco.model import PDiscoFormer, similarity
 from pdisco.storage import weights
@@ -61,6 +62,7 @@ class Explorer(anywidget.AnyWidget):
         self.data = {"models": models, "photos": photos}
 
     def add_photo(self, photo: Image.Image, name: str) -> None:
+        mention_pages(name, photo.info.get("pages", 1))
         photo = to_rgb(photo)
         photo.thumbnail((KEPT_SIDE, KEPT_SIDE))
         self._photos.append(photo.copy())

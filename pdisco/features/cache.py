@@ -17,7 +17,7 @@ from torch import Tensor
 from pdisco._support import files
 from pdisco._support.errors import PdiscoError
 from pdisco._support.progress import say
-from pdisco.data import views
+from pdisco.data import photos, views
 from pdisco.data.samples import Mask, Sample
 from pdisco.features.extraction import Features
 
@@ -49,7 +49,8 @@ class FeatureCache(Features):
         return 2 * math.prod(self.shape)
 
     def path(self, sample: Sample) -> Path:
-        return self.folder / sample.digest
+        decoder = photos.DECODER_VERSIONS.get(sample.path.suffix.lower())
+        return self.folder / (f"{sample.digest}-{decoder}" if decoder else sample.digest)
 
     def missing(self, samples: Sequence[Sample]) -> list[Sample]:
         """The samples whose file is absent or was cut short."""

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +14,8 @@ from pdisco._support.errors import PdiscoError, explained
 from pdisco._support.progress import say, track
 from pdisco.config import Config
 from pdisco.data import views
-from pdisco.data.photos import BadPhoto, collect, open_photo
+from pdisco.data.finding import collect
+from pdisco.data.photos import BadPhoto, NoRoomForPhoto, mention_pages, open_photo
 from pdisco.display import palette, report
 from pdisco.features import backbones, hardware
 from pdisco.model import PDiscoFormer
@@ -53,15 +55,18 @@ def predict(
         _claim(out, paths)
         # Results mirror the folders below this one, so equal file names do not collide.
         root = os.path.commonpath([os.path.abspath(path.parent) for path in paths])
-        skipped = []
-        with report.writer(out, model.head.parts) as add:
+        skipped, add = [], None
+        with ExitStack() as written:
             for path in track(paths, len(paths), "Photos"):
                 try:
                     photo = open_photo(path)
-                except BadPhoto as error:
+                except (BadPhoto, NoRoomForPhoto) as error:
                     say(f"Skipped: {error}")
                     skipped.append(path)
                     continue
+                mention_pages(path, photo.info["pages"])
+                # Not before a photo is read: an empty table must not replace a good one.
+                add = add or written.enter_context(report.writer(out, model.head.parts))
                 pixels = views.whole_photo(photo, size, model.backbone.stride).to(where)
                 maps, _, logits = model(model.backbone.normalise(pixels)[None])
                 labels = palette.label_image(maps[0].cpu().numpy(), photo.size)
@@ -69,7 +74,8 @@ def predict(
                 chances = zip(model.classes, logits[0].softmax(0).tolist(), strict=True)
                 add(path, max(chances, key=lambda pair: pair[1], default=None), labels, pictures)
     done = len(paths) - len(skipped)
-    say(f"{done} photos done, {len(skipped)} skipped. Open {out / report.SHEET}")
+    outcome = f"Open {out / report.SHEET}" if done else f"Nothing in {out} was changed."
+    say(f"{done} photos done, {len(skipped)} skipped. {outcome}")
     return Summary(out, done, skipped)
 
 

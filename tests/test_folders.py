@@ -1,0 +1,155 @@
+"""Splits, classes, twins and other files in the folders that people really have."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import pdisco
+from helpers import TINY, picture, write_photos
+from pdisco import PdiscoError, data
+from pdisco.cli import main
+
+
+def tree(*folders, count=5):
+    for f, folder in enumerate(folders):
+        Path("root", folder).mkdir(parents=True, exist_ok=True)
+        for i in range(count):
+            picture(seed=100 * f + i, size=(16, 16)).save(f"root/{folder}/{i}.png")
+    return "root"
+
+
+def sizes(dataset):
+    return len(dataset.train), len(dataset.val), len(dataset.test)
+
+
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [
+        ("training_set/{}", "test_set/{}"),
+        ("training_set/training_set/{}", "test_set/test_set/{}"),
+        ("train2017/{}", "test2017/{}"),
+        ("Train Data/{}", "Test Data/{}"),
+        ("trainset/{}", "TestImages/{}"),
+        ("seg_train/{}", "seg_test/{}"),
+        ("1 my training photos/{}", "2 final test/{}"),
+        ("{}/train", "{}/test"),
+    ],
+)
+def test_splits_under_other_names(train, test, said):
+    folders = [split.format(name) for split in (train, test) for name in ("cat", "dog")]
+    dataset = data.load(tree(*folders))
+    assert (dataset.classes, sizes(dataset)) == (["cat", "dog"], (10, 0, 10))
+    assert all("train" in str(s.path.relative_to(Path.cwd())).lower() for s in dataset.train)
+    assert "train: cat (5), dog (5)" in said()
+
+
+@pytest.mark.parametrize(
+    "classes",
+    [
+        ["bus", "car", "train", "truck"],
+        ["bus", "train"],
+        ["freight train", "steam train"],
+        ["beaker", "test tube", "train station"],
+        ["contest", "trainers", "valley"],
+    ],
+)
+def test_classes_that_sound_like_splits(classes, said):
+    dataset = data.load(tree(*classes))
+    assert (dataset.classes, sizes(dataset)) == (classes, (4 * len(classes), 0, len(classes)))
+    assert ", ".join(f"{name} (5)" for name in classes) in said()
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [["bus", "car", "train/steam", "train/diesel"], ["bus/a", "train/a"], ["cat", "dog", "test"]],
+)
+def test_a_folder_that_could_be_either_is_named(folders):
+    with pytest.raises(PdiscoError, match=r"(train|test) could be a split or a class like"):
+        data.load(tree(*folders))
+
+
+def test_splits_in_another_language_draw_a_warning(said):
+    data.load(tree("lernen/cat", "lernen/dog", "pruefen/cat", "pruefen/dog"))
+    assert "each holds the same folders (cat, dog)" in said()
+
+
+def test_a_systems_folders_are_no_classes():
+    litter = ["$RECYCLE.BIN/S-1-5", "System Volume Information", "lost+found", "#recycle"]
+    assert data.load(tree("cat", "dog", *litter)).classes == ["cat", "dog"]
+
+
+def test_twins_stay_on_one_side():
+    alone = {sample.digest for sample in data.load(tree("cat", "dog", count=10)).test}
+    for path in list(Path("root").glob("*/*")):
+        shutil.copy(path, path.with_stem(f"{path.stem} - Copy"))
+    dataset = data.load("root")
+    assert {sample.digest for sample in dataset.test} == alone
+    assert not alone & {sample.digest for sample in dataset.train}
+    shutil.copy(dataset.test[0].path, "root/dog/also a dog.png")
+    assert dataset.test[0].digest not in {sample.digest for sample in data.load("root").test}
+
+
+def test_a_test_folder_that_repeats_training_photos_draws_a_warning(said):
+    tree("train/cat", "train/dog", "test/cat")
+    shutil.copy("root/train/cat/0.png", "root/test/cat/again.png")
+    data.load("root")
+    assert "1 of the 6 test photos are also trained on" in said()
+
+
+def test_every_kind_that_pillow_reads_counts_and_the_rest_are_counted(said):
+    tree("cat")
+    Path("root/dog").mkdir()
+    for i, kind in enumerate(["jfif", "avif", "gif", "ppm", "jp2", "TGA"]):
+        picture(seed=i).save(f"root/dog/{i}.{kind}")
+    for name in ("a.CR2", "b.cr2", "c.txt", "Thumbs.db"):
+        picture().save(f"root/dog/{name}", "TIFF")
+    assert sum(sizes(data.load("root"))) == 11
+    assert "Pillow reads: 2 .cr2, 1 .txt. Export RAW" in said()
+
+
+def test_no_named_file_is_passed_over_in_silence(run, said):
+    for name in ("x.jfif", ".hidden.jpg", "no suffix", "raw.nef"):
+        picture().save(name, "JPEG")
+    Path("notes.txt").write_text("no photo")
+    summary = pdisco.predict(run, sorted(Path().iterdir()), "out")
+    assert (summary.done, summary.skipped) == (3, [Path("raw.nef")])
+    message = said()
+    assert "raw.nef is a RAW file" in message
+    assert "Ignored: notes.txt" in message
+
+
+def test_an_unreadable_folder_is_named_and_the_rest_are_used(run, monkeypatch, said):
+    tree("cat", "dog", "private", "dog/private")
+    iterdir = Path.iterdir
+
+    def refuse(folder):  # Permissions would not stop a test that runs as root.
+        if folder.name == "private":
+            raise PermissionError(13, "Permission denied", str(folder))
+        return iterdir(folder)
+
+    monkeypatch.setattr(Path, "iterdir", refuse)
+    assert data.load("root").classes == ["cat", "dog"]
+    assert pdisco.predict(run, "root", "out").done == 10
+    assert said().count("private cannot be opened: Permission denied") == 4
+
+
+def test_evaluate_says_which_photos_it_scores_and_can_score_all(run, capfd):
+    def evaluate(*arguments):
+        assert main(["evaluate", str(run.folder), "--dataset", *arguments]) == 0
+        printed = capfd.readouterr()
+        return json.loads(printed.out), printed.err
+
+    write_photos(Path("unseen"), count=5)
+    metrics, message = evaluate("unseen")
+    assert metrics["n_test"] == 3
+    assert "Scoring 3 of the 15 photos" in message
+    assert "--split all" in message
+    whole, message = evaluate("unseen", "--split", "all")
+    assert (whole["n_test"], "top1" in whole) == (15, True)
+    assert "Scoring all 15 photos" in message
+    shutil.copytree("unseen", "given/test")
+    assert evaluate("given")[0] == whole
+    with pytest.raises(PdiscoError, match="no folder train"):
+        pdisco.train(dataset="given", **TINY)

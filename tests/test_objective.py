@@ -1,0 +1,161 @@
+"""The objective and the step, against the method written out by hand."""
+
+import copy
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from pdisco import Config, losses, warps
+from pdisco.features import hardware
+from pdisco.model import Head, PDiscoFormer
+from pdisco.objective import Batch
+from pdisco.training import epochs, step
+
+QUIET = {"gumbel": False, "part_dropout": 0}
+# No two alike, so that a weight on the wrong loss shows.
+WEIGHTS = {
+    "classification": 1.3,
+    "total_variation": 0.7,
+    "concentration": 90,
+    "entropy": 0.4,
+    "background_presence": 2.1,
+    "foreground_presence": 1.7,
+    "orthogonality": 3.0,
+    "equivariance": 0.9,
+}
+
+
+def case(**settings):
+    weights = {f"{name}_weight": weight for name, weight in WEIGHTS.items()}
+    config = Config(**{"parts": 3, "device": "cpu", "min_steps": 1} | weights | settings)
+    torch.manual_seed(0)
+    head = Head(12, 3, 5, config.modulation, config.part_dropout, config.gumbel)
+    t = torch.stack([warps.random_affine(np.random.default_rng(seed)) for seed in range(4)])
+    batch = Batch(*torch.randn(2, 4, 12, 6, 6), t, torch.tensor([0, 3, 1, 4]))
+    return config, PDiscoFormer(torch.nn.Identity(), head, list("abcde"), 0, "fast"), batch
+
+
+def by_hand(head, batch, prior):
+    maps, vectors, logits = head(batch.x)
+    other_maps = warps.warp(head.maps(batch.warped_x), batch.t.inverse(), "nearest")
+    terms = {
+        "classification": losses.classification(logits, batch.labels),
+        "entropy": losses.entropy(maps),
+        "background_presence": losses.background_presence(maps),
+        "foreground_presence": losses.foreground_presence(maps),
+        "orthogonality": losses.orthogonality(vectors),
+        "equivariance": losses.equivariance(maps, other_maps),
+    }
+    return terms | ({prior: getattr(losses, prior)(maps)} if prior else {})
+
+
+def flat(tensors):
+    return torch.cat([tensor.detach().flatten() for tensor in tensors])
+
+
+def plain_descent(config, model, pieces):
+    """How one step at a rate of 1 changes the head, and the losses that the step reports."""
+    before, objective = flat(model.parameters()), epochs.make_objective(model, config)
+    optimiser = torch.optim.SGD(model.parameters(), lr=1)
+    seen = step.train_step(objective, pieces, optimiser, config, hardware.accelerator(config))
+    return flat(model.parameters()) - before, dict(zip(objective.weights, seen, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("choice", "prior"),
+    [("tv", "total_variation"), ("concentration", "concentration"), ("none", None)],
+)
+def test_a_step_descends_the_weighted_sum_of_the_losses(choice, prior):
+    config, model, batch = case(prior=choice, clip_norm=1e9, **QUIET)
+    terms = by_hand(model.head, batch, prior)
+    total = sum(WEIGHTS[name] * term for name, term in terms.items())
+    gradient = flat(torch.autograd.grad(total, list(model.parameters())))
+    change, seen = plain_descent(config, model, [batch])
+    assert torch.allclose(change, -gradient, atol=1e-5)
+    assert {name: float(loss) for name, loss in seen.items()} == pytest.approx(
+        {name: term.item() for name, term in terms.items()}
+    )
+    assert all(p.grad is None for p in model.parameters())
+
+
+@pytest.mark.parametrize("name", WEIGHTS)
+def test_each_loss_alone_falls_in_training(name):
+    only = {f"{other}_weight": float(other == name) for other in WEIGHTS}
+    prior = "concentration" if name == "concentration" else "tv"
+    settings = {"prior": prior, "epochs": 8, "halve_every": 8, "prototype_lr": 0.02} | only | QUIET
+    config, model, batch = case(**settings)
+    *_, last = epochs.fit(model, lambda _: [batch], 4, config, hardware.accelerator(config))
+    assert last["history"][-1][name] < 0.98 * last["history"][0][name]
+
+
+def test_the_gradient_is_clipped():
+    config, model, batch = case(clip_norm=0.01)
+    assert plain_descent(config, model, [batch])[0].norm() == pytest.approx(0.01, rel=1e-2)
+
+
+def test_pieces_are_averaged():
+    config, model, batch = case(clip_norm=1e9, **QUIET)
+    whole, seen = plain_descent(config, copy.deepcopy(model), [batch])
+    twice, seen_twice = plain_descent(config.replace(accumulation=2), model, [batch, batch])
+    assert torch.allclose(whole, twice, atol=1e-5)
+    assert seen == seen_twice
+
+
+def test_equivariance_is_zero_only_for_a_view_that_moved_with_its_warp():
+    config, model, batch = case(**QUIET)
+    objective = epochs.make_objective(model, config)
+    turn = torch.tensor([[0.0, -1, 0], [1, 0, 0], [0, 0, 1]]).repeat(4, 1, 1)
+
+    def loss(warped_x):
+        return objective(batch._replace(warped_x=warped_x, t=turn))["equivariance"].item()
+
+    assert loss(batch.x.rot90(-1, (2, 3))) == pytest.approx(0, abs=1e-5)
+    assert min(loss(batch.x), loss(batch.x.rot90(1, (2, 3)))) > 0.2
+
+
+@pytest.mark.parametrize("noise", [{}, {"gumbel": True}, {"part_dropout": 0.3}])
+def test_training_has_the_noise_that_was_asked_for_and_ends_without_it(noise):
+    """Nothing learns here, so only noise can make one epoch's loss differ from the next."""
+    config, model, batch = case(epochs=2, prototype_lr=0, head_lr=0, **QUIET | noise)
+    states = epochs.fit(model.eval(), lambda _: [batch], 4, config, hardware.accelerator(config))
+    first, second = list(states)[-1]["history"]
+    assert (first["classification"] != second["classification"]) == bool(noise)
+    assert (first["entropy"] != second["entropy"]) == ("gumbel" in noise)
+    assert first["total"] == pytest.approx(
+        sum(WEIGHTS[n] * first[n] for n in first if n in WEIGHTS)
+    )
+    assert not model.head.training
+
+
+def test_each_group_of_parameters_has_its_own_rate():
+    config, model, _ = case(batch_size=64, prototype_lr=0.003, head_lr=0.05)
+    optimiser = step.make_optimiser(model, config)
+    step.set_rates(optimiser, epoch=9, halve_every=4)
+    rates = {id(p): group["lr"] for group in optimiser.param_groups for p in group["params"]}
+    found = {name: rates[id(p)] / (math.sqrt(4) / 4) for name, p in model.head.named_parameters()}
+    others = dict.fromkeys(["classifier", "modulation.weight", "modulation.bias"], 0.05)
+    assert found == pytest.approx({"prototypes": 0.003} | others)
+
+
+def test_each_epoch_has_its_own_order():
+    first, second = (epochs.plan_epoch(Config(min_steps=1), 32, epoch, 0) for epoch in (0, 1))
+    assert first[0][0] != second[0][0]
+    assert len({seed for _, seed in first + second}) == 4
+
+
+def test_warps_cover_the_published_ranges():
+    rng = np.random.default_rng(0)
+    t = torch.stack([warps.random_affine(rng) for _ in range(2000)])
+    angle, zoom = t[:, 1, 0].atan2(t[:, 0, 0]).rad2deg(), t[:, :2, :2].det().sqrt()
+    shift = t[:, :2, 2] / 2  # The side runs from -1 to 1.
+    for values, ends in [(angle, (-90, 90)), (zoom, (0.8, 1.4)), (shift, (-0.11, 0.11))]:
+        assert (values.min(), values.max()) == pytest.approx(ends, rel=0.01)
+
+
+def test_the_losses_see_every_part_but_the_classifier_only_those_kept():
+    _, model, batch = case(gumbel=False, part_dropout=0.9)
+    training, evaluation = model.head.train()(batch.x), model.head.eval()(batch.x)
+    assert training.vectors.equal(evaluation.vectors)
+    assert not training.logits.equal(evaluation.logits)

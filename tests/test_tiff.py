@@ -1,0 +1,89 @@
+"""Scientific TIFFs give the picture that a viewer shows, or a refusal with its cause."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+
+import pdisco
+from helpers import picture, write_photos
+from pdisco.data.photos import BadPhoto, open_photo
+
+RGB = np.asarray(picture())
+GREY = np.asarray(picture().convert("L"))
+DEEP = RGB.astype(np.uint16) * 257
+OPAQUE = np.full((*GREY.shape, 1), 65535, np.uint16)
+COLOUR = {"photometric": "rgb"}
+PLANAR = COLOUR | {"planarconfig": "separate"}
+
+
+def read(samples, **options):
+    tifffile.imwrite("a.tif", samples, **options)
+    return np.asarray(open_photo(Path("a.tif")))
+
+
+@pytest.mark.parametrize(
+    ("samples", "options"),
+    [
+        (np.moveaxis(DEEP, 2, 0), PLANAR),
+        (np.moveaxis(RGB, 2, 0), PLANAR),
+        (np.moveaxis(DEEP, 2, 0), PLANAR | {"compression": "lzw", "predictor": True}),
+        (DEEP, COLOUR | {"byteorder": ">", "bigtiff": True, "tile": (16, 16)}),
+        (np.round(RGB / 255 * 4095).astype(np.uint16), COLOUR | {"bitspersample": 12}),
+        (np.dstack([DEEP, OPAQUE]), COLOUR | {"extrasamples": ["assocalpha"]}),
+        (np.dstack([DEEP, 0 * OPAQUE]), COLOUR | {"extrasamples": ["unspecified"]}),
+        (np.dstack([65535 - DEEP, 0 * OPAQUE]), {"photometric": "separated"}),
+        (np.rot90(DEEP), COLOUR | {"extratags": [(274, "H", 1, 6)]}),
+        *[((RGB / 255).astype(kind), COLOUR) for kind in ("f2", "f4", "f8")],
+        (RGB.astype(np.float32), COLOUR),
+        (DEEP.astype(np.int32), COLOUR),
+    ],
+)
+def test_colour_in_any_layout(samples, options):
+    assert (read(samples, **options) == RGB).all()
+
+
+def test_grey_where_zero_is_white_and_transparency():
+    assert (
+        read(65535 - GREY.astype(np.uint16) * 257, photometric="miniswhite")[..., 0] == GREY
+    ).all()
+    assert (read(np.dstack([DEEP, 0 * OPAQUE]), extrasamples=["unassalpha"], **COLOUR) == 255).all()
+
+
+@pytest.mark.parametrize(("stray", "shown"), [(1.02, 255), (9e9, 255), (np.nan, 0), (-9999, 0)])
+def test_a_stray_value_changes_only_its_own_pixel(stray, shown):
+    samples, expected = (GREY / 255).astype(np.float32), GREY.copy()
+    samples[0, 0], expected[0, 0] = stray, shown
+    assert (read(samples)[..., 0] == expected).all()
+
+
+@pytest.mark.parametrize(
+    ("samples", "options", "cause"),
+    [
+        ((GREY - GREY.mean()).astype(np.float32) / 9, {}, "does not show what black and white"),
+        (GREY.astype(np.float32) * 16, {}, "does not show what black and white"),
+        (np.full((8, 8), np.nan, np.float32), {}, "all its values are NaN"),
+        (
+            np.dstack([DEEP, DEEP]),
+            {"photometric": "minisblack", "planarconfig": "contig"},
+            "6 chan",
+        ),
+    ],
+)
+def test_what_has_no_one_picture_is_refused(samples, options, cause):
+    with pytest.raises(BadPhoto, match=cause):
+        read(samples, **options)
+
+
+def test_using_only_the_first_page_is_mentioned_every_time(run, said):
+    folder = write_photos(Path("in"), count=3)
+    tifffile.imwrite("in/red/stack.tif", np.stack([DEEP, 0 * DEEP]), **COLOUR)
+    picture().save("in/red/film.gif", save_all=True, append_images=[Image.new("RGB", (80, 64))])
+    assert (np.asarray(open_photo(Path("in/red/stack.tif"))) == RGB).all()
+    for _ in range(2):
+        pdisco.data.load(str(folder))
+        assert said().count("has 2 pages or frames: only the first is used") == 2
+    pdisco.predict(run, folder, "out")
+    assert said().count("only the first is used") == 2

@@ -1,0 +1,209 @@
+"""Results cannot go stale, and what was released keeps working.
+
+If the numbers change on purpose, raise the version that the failure names, and run this file as a
+script. It stores the numbers of new versions, and never replaces those of an old one.
+"""
+
+import importlib
+import json
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import papermill  # noqa: F401  It must come before its engine.
+import pytest
+import tifffile
+import torch
+from PIL import Image
+
+import pdisco
+from helpers import HUB, ROOT, TINY, call, picture, same_weights
+from pdisco import Config, PdiscoError, Run
+from pdisco.config import INCIDENTAL, LOSSES, RECIPES
+from pdisco.data import Sample, photos
+from pdisco.features import backbones, cache
+from pdisco.features.extraction import Features
+from pdisco.storage import identity
+
+STORED = ROOT / "tests" / "stored"
+NUMBERS = STORED / "numbers.json"
+VIEWS = [{}, {"view": 1}, {"augmentation": 1}, {"augmentation": 2, "view": 2}]
+
+
+def fixed_photos():
+    """Not compressed, as a photo's bytes choose its views."""
+    for c, colour in enumerate(("blue", "red")):
+        Path("fixed", colour).mkdir(parents=True, exist_ok=True)
+        for i in range(10):
+            picture(colour, seed=100 * c + i).save(f"fixed/{colour}/{i}.ppm")
+    return "fixed"
+
+
+def sketch(tensor):
+    """A few numbers that any change in the tensor changes."""
+    values = tensor.detach().double().flatten()
+    waves = torch.outer(torch.arange(1, 5), torch.arange(len(values))).double().sin()
+    return (waves @ values / len(values) ** 0.5).tolist()
+
+
+def tiny_runs(recipe):
+    numbers = []
+    for prior in ("tv", "concentration"):
+        settings = TINY | {"recipe": recipe, "prior": prior, "epochs": 5, "parts": 2}
+        run = pdisco.train(dataset=fixed_photos(), figures=False, **settings)
+        numbers += [*run.history.iloc[-1], *sketch(run.model.head.prototypes)]
+        numbers += sketch(run.model.head.classifier)
+    return numbers
+
+
+def features(name, size=56):
+    backbone, samples = backbones.create(name), [Sample(Path(fixed_photos(), "red", "0.ppm"), 0)]
+    each = [Features(backbone, size, torch.device("cpu"), **view) for view in VIEWS]
+    return [n for view in each for _, z in view.compute(samples) for n in sketch(z)]
+
+
+def decoded(kind):
+    pixels = np.asarray(picture())
+    if kind == "tiff":
+        tifffile.imwrite("a.tif", pixels.astype(np.uint16) * 250)
+        tifffile.imwrite("b.tif", pixels[..., 0] / np.float32(200))
+    else:
+        exif = Image.Exif()
+        exif[0x0112] = 6
+        Image.fromarray(np.dstack([pixels, pixels[..., 0]])).save("a.png", exif=exif)
+        picture().save("b.jpg", quality=100, subsampling=0)
+        Image.fromarray(pixels[..., 0].astype(np.uint16) * 250).save("c.png")
+    paths = sorted(Path().glob("?.tif" if kind == "tiff" else "?.[pj][np]g"))
+    images = [torch.tensor(np.asarray(photos.open_photo(path))) / 255 for path in paths]
+    return [n for image in images for n in (*sketch(image), image.mean().item())]
+
+
+def guards():
+    """Each guard's name, with its version, where that is set, and how to compute its numbers."""
+    found = {
+        f"recipe {r}": (v, f"METHOD_VERSIONS[{r!r}] in storage/identity.py", tiny_runs, r)
+        for r, v in identity.METHOD_VERSIONS.items()
+    }
+    of_features = cache.VERSION, "VERSION in features/cache.py"
+    real = ["facebook/dinov2-small", "facebook/dinov2-with-registers-small"] * HUB
+    for name in ["random/tiny", "random/resnet18", *real]:
+        found[f"features of {name}"] = (*of_features, features, name)
+    found["decoding"] = (*of_features, decoded, "others")
+    where = "DECODER_VERSIONS in data/photos.py"
+    return found | {"decoding TIFF": (photos.DECODER_VERSIONS[".tif"], where, decoded, "tiff")}
+
+
+@pytest.mark.parametrize("name", guards())
+def test_the_numbers_are_those_of_their_version(name, empty_cache):
+    version, where, compute, argument = guards()[name]
+    stored = json.loads(NUMBERS.read_bytes()).get(f"{name}, version {version}")
+    assert stored, "A new version: run `python tests/test_versions.py` to store its numbers."
+    assert compute(argument) == pytest.approx(stored, rel=1e-3, abs=1e-3), f"Raise {where}."
+
+
+def test_every_recipe_has_a_version_and_every_later_setting_a_former_value():
+    assert set(identity.METHOD_VERSIONS) == set(RECIPES)
+    first = json.loads((STORED / "format-1" / "config.json").read_bytes())
+    later = set(Config.model_fields) - set(first) - INCIDENTAL - {f"{n}_weight" for n in LOSSES}
+    assert later == set(identity.ADDED_LATER)
+
+
+def test_a_stored_run_takes_the_former_value_of_a_setting_that_it_lacks(monkeypatch):
+    monkeypatch.setitem(RECIPES, "fast", {"prior_weight": 7.0})
+    assert Config().prior_weight == 7
+    assert Run(STORED / "format-1").config.prior_weight == 1
+
+
+def test_folders_keep_the_names_of_the_first_release():
+    assert Run.for_settings(Config(), "data").folder.name == "critters-fast-k4-tv-seed0-e39bfd6f"
+    birds = Config(dataset="cub", parts=8, prior="none", seed=2)
+    assert Run.for_settings(birds, "data").folder.name == "cub-fast-k8-none-seed2-622e2819"
+
+
+def test_a_new_method_version_trains_anew_or_says_that_the_run_is_old(photos, monkeypatch, said):
+    settings = TINY | {"dataset": photos, "figures": False}
+    before = pdisco.train(**settings)
+    monkeypatch.setitem(identity.METHOD_VERSIONS, "fast", 99)
+    assert pdisco.train(**settings).folder != before.folder
+    said()
+    pdisco.train(out=before.folder, **settings)
+    assert "version 99 gives other numbers" in said()
+    pdisco.train(out=before.folder, overwrite=True, **settings)
+    assert "Epoch 3/3" in said()
+    pdisco.train(before.config, out=before.folder)
+    assert "other numbers" not in said()
+
+
+def a_copy_of(name, dataset):
+    """Drawn photos differ by a bit between versions of Pillow, so the copy is told of today's."""
+    config = Path(shutil.copytree(STORED / name, "old")) / "config.json"
+    today = {"data_fingerprint": pdisco.data.load(dataset).fingerprint("test")}
+    config.write_text(json.dumps(json.loads(config.read_bytes()) | today))
+    return config
+
+
+def test_the_command_of_the_first_release_shows_its_run(said):
+    a_copy_of("format-1", "critters")
+    settings = {"backbone": "random/tiny", "image_size": 56, "parts": 2, "min_steps": 1}
+    pdisco.train(out="old", epochs=2, **settings)
+    assert "finished before" in said()
+    assert same_weights("old", STORED / "format-1")
+
+
+def test_the_command_of_the_first_release_resumes_its_run(said):
+    a_copy_of("format-1-unfinished", fixed_photos())
+    resumed = pdisco.train(dataset="fixed", out="old", figures=False, **TINY)
+    assert "Resuming after epoch 1" in said()
+    unbroken = pdisco.train(dataset="fixed", figures=False, **TINY)
+    assert resumed.history.to_numpy() == pytest.approx(unbroken.history.to_numpy(), abs=1e-2)
+
+
+def test_a_paper_run_of_the_first_release_keeps_the_backbone_of_its_day(said):
+    config = a_copy_of("format-1", "critters")
+    former = Config(recipe="paper", backbone="vit_base_patch14_reg4_dinov2.lvd142m").model_dump()
+    stored = json.loads(config.read_bytes())
+    config.write_text(json.dumps({name: former.get(name, stored[name]) for name in stored}))
+    assert pdisco.train(recipe="paper", out="old").config.backbone == former["backbone"]
+    message = said()
+    assert "finished before" in message
+    assert "made by version 1" in message
+    with pytest.raises(PdiscoError, match="backbone=vit_base"):
+        pdisco.train(recipe="paper", out="old", backbone="random/tiny")
+
+
+RELEASED = json.loads((STORED / "released-names.json").read_bytes())
+
+
+@pytest.mark.parametrize("path", RELEASED)
+def test_a_released_import_path_offers_its_names(path):
+    module = importlib.import_module(path)
+    assert not [name for name in RELEASED[path].split() if not hasattr(module, name)]
+
+
+def test_old_paths_work_in_a_fresh_program_and_shadow_no_function():
+    script = """
+import pdisco.weights
+from pdisco.training import train, build_model
+from pdisco import views, loop
+from pdisco.views import warp_back
+import pdisco.features.cache, pdisco.training.comparison, pdisco.storage.weights
+assert pdisco.weights is pdisco.storage.weights and pdisco.train is train
+assert pdisco.features.FeatureCache is pdisco.features.cache.FeatureCache
+assert callable(pdisco.compare) and not hasattr(views, "nothing")
+"""
+    done = call(sys.executable, "-c", script)
+    assert done.returncode == 0, done.stderr
+
+
+if __name__ == "__main__":
+    numbers = json.loads(NUMBERS.read_bytes()) if NUMBERS.exists() else {}
+    for name, (version, _, compute, argument) in guards().items():
+        if (key := f"{name}, version {version}") not in numbers:
+            with tempfile.TemporaryDirectory() as os.environ["PDISCO_CACHE"]:
+                os.chdir(os.environ["PDISCO_CACHE"])
+                numbers[key] = [round(number, 6) for number in compute(argument)]
+    lines = [f" {json.dumps(key)}: {json.dumps(values)}" for key, values in numbers.items()]
+    NUMBERS.write_text("{\n" + ",\n".join(lines) + "\n}\n")
