@@ -48,7 +48,8 @@ def watcher(
     def after_epoch(epoch: int, losses: dict[str, float]) -> None:
         for tracker in accelerator.trackers:
             tracker.log(losses, step=epoch)
-            tracker.log_images({"parts": _pictures(model, features, shown)}, step=epoch)
+            layout = {"dataformats": "NHWC"} if tracker.name == "tensorboard" else {}
+            tracker.log_images({"parts": _pictures(model, features, shown)}, step=epoch, **layout)
         if on_epoch:
             on_epoch(model, dict(losses))
 
