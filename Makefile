@@ -34,6 +34,7 @@ lab: $(READY)
 
 # One way only: `jupytext --sync` goes by modification time, and can erase an edit.
 notebooks: $(READY)
+	$(RUN) python -m book.generated
 	$(RUN) jupytext --quiet --to ipynb --update notebooks/*.py
 
 results: $(READY)

@@ -27,6 +27,7 @@ sphinx:
   config:
     # Without this, the build would run the notebooks that it finds in .venv.
     include_patterns: ["notebooks/*.ipynb", "book/*.md", "book/manual/*.md"]
+    exclude_patterns: [notebooks/compare.ipynb]
     html_static_path: [book/static]
     html_css_files: [book.css]
     # Else the theme adds a second header, whose menu button disables the one on the page.

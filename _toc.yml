@@ -8,9 +8,10 @@ parts:
       - file: notebooks/modulation
       - file: notebooks/priors
       - file: notebooks/losses
+      - file: notebooks/emergence
+      - file: notebooks/train
   - caption: The evidence
     chapters:
-      - file: notebooks/train
       - file: notebooks/results
       - file: notebooks/ablation
       - file: notebooks/explore
@@ -20,6 +21,7 @@ parts:
       - file: book/manual/parameters
       - file: book/manual/datasets
       - file: book/manual/photos
+      - file: book/manual/extending
       - file: book/manual/reproduce
       - file: book/manual/runs
       - file: book/manual/benchmarks

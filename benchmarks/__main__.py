@@ -4,70 +4,101 @@ import multiprocessing
 import platform
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
 
 from benchmarks import probes
+from benchmarks.probes import FAST, FROZEN, PAPER
 from experiments import RESULTS
-from pdisco.storage import runs
+from pdisco.storage import provenance
+
+FEW, MANY = 102, 1020
 
 
-def alone(probe: Callable[..., dict[str, float]], *arguments: int) -> dict[str, float]:
+class Row(NamedTuple):
+    """`bound` says whether the target is a floor or a ceiling, and `raw` gives the two figures."""
+
+    what: str
+    value: float | None
+    bound: str
+    target: float
+    raw: str = ""
+
+    def __str__(self) -> str:
+        value, met = "", "not measured"
+        if self.value is not None:
+            value = f"{self.value:,.{0 if self.value > 30 else 2}f}"
+            is_met = self.value >= self.target if self.bound == "≥" else self.value <= self.target
+            met = "yes" if is_met else "**no**"
+        return f"| {self.what} | {value} | {self.bound} {self.target} | {met} | {self.raw} |"
+
+
+def ratio(what: str, a: float, b: float, unit: str, bound: str, target: float) -> Row:
+    digits = 0 if a > 100 else 2
+    return Row(what, a / b, bound, target, f"{a:,.{digits}f} against {b:,.{digits}f} {unit}")
+
+
+def alone(probe: Callable[..., dict[str, float]], *arguments: Any) -> dict[str, float]:
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         return pool.apply(probe, arguments)
 
 
-def measure() -> list[tuple[str, float, str, float, str]]:
-    """Rows of: what is measured, its value, whether the target is a floor or a ceiling, the target,
-    and the raw figures."""
-    whole, cached, views = map(alone, (probes.whole_run, probes.cached_training, probes.extraction))
-    step = alone(probes.paper_steps, 4, 50)
-    k4, k50 = (alone(probes.paper_steps, k)["memory"] for k in (4, 50))
-    tenth = int(whole["photos"]) // 10 // probes.FAST.batch_size * probes.FAST.batch_size
-    few, many = alone(probes.epoch, tenth), alone(probes.epoch, 10 * tenth)
-
-    paper = step["k4"] * whole["photos"] * probes.PAPER.epochs
-    warm = cached["seconds"]
-    cold = warm + views["ours"] * whole["photos"] * probes.FAST.views
-
-    def ratio(what: str, a: float, b: float, unit: str, bound: str, target: float) -> tuple:
-        digits = 0 if a > 100 else 2
-        return what, a / b, bound, target, f"{a:,.{digits}f} against {b:,.{digits}f} {unit}"
-
+def of_extraction(seconds: dict[str, float]) -> list[Row]:
+    rate = {name: 1 / value for name, value in seconds.items()}
+    half = Row("The same in bfloat16", None, "≥", 1.7, "this CPU has no bfloat16")
+    if "bfloat16" in rate:
+        half = ratio(half.what, rate["bfloat16"], rate["bare"], "views/s", half.bound, half.target)
     return [
-        ratio("Speed-up over `paper`, empty cache", paper, cold, "s", "≥", 50),
-        ratio("Speed-up over `paper`, full cache", paper, warm, "s", "≥", 500),
-        ratio(
-            "Extraction, against timm's rate",
-            1 / views["ours"],
-            1 / views["bare"],
-            "photos/s",
-            "≥",
-            0.9,
-        ),
-        ratio(
-            "A `paper` step, K=50 over K=4: time", step["k50"], step["k4"], "s a photo", "≤", 1.05
-        ),
-        ratio("The same: peak memory", k50, k4, "GB", "≤", 1.05),
-        ratio("Ten times the photos: an epoch", many["seconds"], few["seconds"], "s", "≤", 11),
-        ratio("The same: peak memory", many["memory"], few["memory"], "GB", "≤", 1.3),
-        ("Peak memory of a whole run, GB", max(whole["memory"], views["memory"]), "≤", 3, ""),
+        ratio("Extraction, against timm's rate", rate["ours"], rate["bare"], "views/s", "≥", 0.95),
+        half,
+        ratio("Its slow-down with a core busy", rate["ours"], rate["busy"], "views/s", "≤", 2.5),
     ]
 
 
-def main() -> None:
-    lines = ["| Measure | Result | Target | Met | From |", "| --- | --- | --- | --- | --- |"]
-    for what, value, bound, target, raw in measure():
-        met = "yes" if (value >= target if bound == "≥" else value <= target) else "**no**"
-        lines.append(
-            f"| {what} | {value:,.{0 if value > 30 else 2}f} | {bound} {target} | {met} | {raw} |"
-        )
+def frozen() -> list[Row]:
+    whole, views = alone(probes.whole_run, FROZEN), alone(probes.extraction, FROZEN)
+    paper = alone(probes.paper_steps, FROZEN.backbone, 4)["k4"] * whole["photos"] * PAPER.epochs
+    warm = alone(probes.cached_training, FROZEN)["seconds"]
+    cold = warm + views["ours"] * whole["photos"] * 2 * FROZEN.pairs
+    return [
+        ratio("Speed-up over `paper`, empty cache", paper, cold, "s", "≥", 12),
+        ratio("Speed-up over `paper`, full cache", paper, warm, "s", "≥", 500),
+        *of_extraction(views),
+        Row("Peak memory of a whole run, GB", max(whole["memory"], views["memory"]), "≤", 4),
+    ]
+
+
+def fast() -> list[Row]:
+    few, many = alone(probes.first_run, FEW), alone(probes.first_run, MANY)
+    views, step = alone(probes.extraction, FAST), alone(probes.paper_steps, FAST.backbone, 4, 50)
+    k4, k50 = (alone(probes.paper_steps, FAST.backbone, k)["memory"] for k in (4, 50))
+    paper, warm = step["k4"] * MANY * PAPER.epochs, many["seconds"]
+    cold = warm + views["ours"] * MANY * FAST.views
+    return [
+        ratio("Speed-up over `paper`, empty cache", paper, cold, "s", "≥", 50),
+        ratio("Speed-up over `paper`, full cache", paper, warm, "s", "≥", 500),
+        *of_extraction(views),
+        ratio("Ten times the photos: an epoch", many["epoch"], few["epoch"], "s", "≤", 11),
+        ratio("The same: peak memory, empty cache", many["memory"], few["memory"], "GB", "≤", 1.1),
+        ratio("A `paper` step, K=50 over K=4", step["k50"], step["k4"], "s a photo", "≤", 1.05),
+        ratio("The same: peak memory", k50, k4, "GB", "≤", 1.05),
+    ]
+
+
+def machine() -> str:
     info = Path("/proc/cpuinfo").read_text().splitlines() if platform.system() == "Linux" else []
-    cpu = next(
-        (line.partition(": ")[2] for line in info if "model name" in line), platform.processor()
-    )
-    machine = f"{cpu}, {runs.describe(torch.device('cpu'))}, torch {torch.__version__}"
-    table = "\n".join([*lines, "", f"Measured on {machine}, at commit {runs.commit()}.", ""])
+    names = [line.partition(": ")[2] for line in info if "model name" in line]
+    cpu = names[0] if names else platform.processor()
+    return f"{cpu}, {provenance.describe(torch.device('cpu'))}, torch {torch.__version__}"
+
+
+def main() -> None:
+    lines = []
+    for title, measure in [("`frozen`, on ViT-B", frozen), ("`fast`, on ViT-S", fast)]:
+        lines += [f"| {title} | Result | Target | Met | From |", "| --- | --- | --- | --- | --- |"]
+        lines += [*map(str, measure()), ""]
+    table = "\n".join([*lines, f"Measured on {machine()}, at commit {provenance.commit()}.", ""])
     print(table)
     (RESULTS / "bench.md").write_text(table, encoding="utf-8")
 

@@ -2,9 +2,11 @@
 
 import os
 import resource
+import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -13,18 +15,25 @@ from typing import Any
 import torch
 
 import pdisco
-from pdisco import Config, training
-from pdisco.features import PATCHES_PER_BATCH, FeatureCache, hardware
-from pdisco.training import epochs, kmeans_start
+from pdisco import Config
+from pdisco.data import Dataset
+from pdisco.features import hardware
+from pdisco.features.cache import FeatureCache
+from pdisco.training import epochs, kmeans_start, preparation
 
 FAST = Config(dataset="flowers", device="cpu")
-PAPER = Config(dataset="flowers", device="cpu", recipe="paper", backbone=FAST.backbone)
-PHOTOS_PER_ROUND, PAPER_BATCH, ROUNDS = 16, 4, 3
+FROZEN = FAST.replace(recipe="frozen")
+PAPER = FAST.replace(recipe="paper")
+BATCHES_PER_THREAD, PAPER_BATCH, ROUNDS = 2, 4, 3
 
 
 def peak_gigabytes() -> float:
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
+
+
+def has_bfloat16() -> bool:
+    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 def _seconds(work: Callable[..., Any], *arguments: Any) -> float:
@@ -33,61 +42,91 @@ def _seconds(work: Callable[..., Any], *arguments: Any) -> float:
     return time.perf_counter() - began
 
 
-def _epochs(config: Config, photos: int | None = None) -> Any:
-    """A generator that trains one epoch at each `next`, on the first training photos."""
+def _flowers(photos: int | None, scored: int) -> Dataset:
     flowers = pdisco.data.load("flowers")
-    dataset = replace(flowers, train=flowers.train[:photos], test=flowers.test[:1])
-    model, accelerator = training.build_model(config, dataset.classes), hardware.accelerator(config)
-    features, batches = training.prepare(model, config, dataset, accelerator)
+    return replace(flowers, train=flowers.train[:photos], test=flowers.test[:scored])
+
+
+def _epochs(config: Config, photos: int | None = None) -> Iterator[Any]:
+    """A generator that trains one epoch at each `next`, on the first training photos."""
+    dataset = _flowers(photos, scored=1)
+    model = preparation.build_model(config, dataset.classes)
+    accelerator = hardware.accelerator(config)
+    features, batches = preparation.prepare(model, config, dataset, accelerator)
     if config.prototype_start == "kmeans":
-        model.head.prototypes.data = kmeans_start.from_kmeans(
-            features, dataset.train, config.parts, 0
-        )
+        start = kmeans_start.from_kmeans(features, dataset.train, config.parts, 0)
+        model.head.prototypes.data = start
     return epochs.fit(model, batches, len(dataset.train), config, accelerator)
 
 
-def whole_run() -> dict[str, float]:
+def whole_run(config: Config) -> dict[str, float]:
     """A whole run with its figures, which also fills the cache for the other probes."""
     with TemporaryDirectory() as out:
-        run = pdisco.train(FAST, out=out)
+        run = pdisco.train(config, out=out)
         return {"photos": run.metrics["n_train"], "memory": peak_gigabytes()}
 
 
-def cached_training() -> dict[str, float]:
-    return {"seconds": _seconds(lambda: list(_epochs(FAST)))}
+def first_run(photos: int) -> dict[str, float]:
+    """A `fast` run on some photos that are not in the cache, and then its epochs once more.
+
+    It starts at random: the k-means start holds up to 200 photos, which would pass for a leak.
+    """
+    config = FAST.replace(prototype_start="random", min_steps=1, epochs=ROUNDS + 1)
+    with TemporaryDirectory() as os.environ["PDISCO_CACHE"], TemporaryDirectory() as out:
+        pdisco.train(config, dataset=_flowers(photos, photos // 10), out=out, figures=False)
+        memory, again = peak_gigabytes(), _epochs(config, photos)
+        epoch = median([_seconds(next, again) for _ in range(ROUNDS + 1)][1:])
+        return {"memory": memory, "epoch": epoch} | cached_training(FAST, photos)
+
+
+def cached_training(config: Config, photos: int | None = None) -> dict[str, float]:
+    preparation.build_model(config, [])  # Loading the backbone is not timed in any recipe.
+    return {"seconds": _seconds(lambda: list(_epochs(config, photos)))}
+
+
+@contextmanager
+def _one_core_busy() -> Iterator[None]:
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as process:
+        try:
+            yield
+        finally:
+            process.kill()
 
 
 @torch.no_grad()
-def extraction() -> dict[str, float]:
-    """Seconds for a view: from JPEG into an empty cache, and timm's forward pass, in turns."""
-    train, backbone = pdisco.data.load("flowers").train, training.build_model(FAST, []).backbone
-    caches = [FeatureCache(backbone, 224, torch.device("cpu"), view) for view in range(FAST.views)]
-    batches = torch.randn(len(caches) * PHOTOS_PER_ROUND, 3, 224, 224).split(
-        PATCHES_PER_BATCH["cpu"] // 256
-    )
-    ours, bare = [], []
-    with TemporaryDirectory() as os.environ["PDISCO_CACHE"]:
-        for cache in caches:
-            cache.fill(train[-1:])
-        for i in range(ROUNDS):
-            photos = train[i::ROUNDS][:PHOTOS_PER_ROUND]
-            ours.append(sum(_seconds(cache.fill, photos) for cache in caches))
-            bare.append(sum(_seconds(backbone.net.forward_features, x) for x in batches))
-    views = len(caches) * PHOTOS_PER_ROUND
-    return {"ours": median(ours) / views, "bare": median(bare) / views, "memory": peak_gigabytes()}
+def extraction(config: Config) -> dict[str, float]:
+    """Seconds for a view, from JPEG into an empty cache and in timm's forward pass, in turns."""
+    train, size = pdisco.data.load("flowers").train, config.image_size
+    backbone = preparation.build_model(config, []).backbone
+    net, augmentation = backbone.at_size(size).net, int(config.recipe == "frozen")
+
+    def ours(bfloat16: bool = False) -> float:
+        options: dict[str, Any] = {"augmentation": augmentation, "bfloat16": bfloat16}
+        cache = FeatureCache(backbone, size, torch.device("cpu"), view=1, **options)
+        with TemporaryDirectory() as os.environ["PDISCO_CACHE"]:
+            return _seconds(cache.fill, train[:count]) / count
+
+    def bare() -> float:
+        batches = torch.randn(count, 3, size, size).split(batch)
+        return sum(_seconds(net.forward_features, images) for images in batches) / count
+
+    def busy() -> float:
+        with _one_core_busy():
+            return ours()
+
+    batch = FeatureCache(backbone, size, torch.device("cpu")).photos_per_batch
+    count = BATCHES_PER_THREAD * torch.get_num_threads() * batch
+    kinds: dict[str, Callable[[], float]] = {"ours": ours, "bare": bare, "busy": busy}
+    if has_bfloat16():
+        kinds["bfloat16"] = lambda: ours(bfloat16=True)
+    rounds = [{name: measure() for name, measure in kinds.items()} for _ in range(ROUNDS)]
+    return {name: median(r[name] for r in rounds) for name in kinds} | {"memory": peak_gigabytes()}
 
 
-def paper_steps(*parts: int) -> dict[str, float]:
+def paper_steps(backbone: str, *parts: int) -> dict[str, float]:
     """Seconds for a photo in a step of the `paper` recipe, at each K in turns."""
-    config = PAPER.replace(batch_size=PAPER_BATCH)
+    config = PAPER.replace(backbone=backbone, batch_size=PAPER_BATCH)
     loops = {k: _epochs(config.replace(parts=k), PAPER_BATCH) for k in parts}
-    rounds = ROUNDS + 1 if len(parts) > 1 else 1
-    times = [{k: _seconds(next, steps) for k, steps in loops.items()} for _ in range(rounds)]
-    seconds = {f"k{k}": median(t[k] for t in times[-ROUNDS:]) / PAPER_BATCH for k in parts}
+    times = [{k: _seconds(next, steps) for k, steps in loops.items()} for _ in range(ROUNDS)]
+    seconds = {f"k{k}": median(t[k] for t in times) / PAPER_BATCH for k in parts}
     return seconds | {"memory": peak_gigabytes()}
-
-
-def epoch(photos: int) -> dict[str, float]:
-    epochs = _epochs(FAST.replace(min_steps=1, epochs=ROUNDS + 1), photos)
-    times = [_seconds(next, epochs) for _ in range(ROUNDS + 1)]
-    return {"seconds": median(times[1:]), "memory": peak_gigabytes()}

@@ -1,4 +1,4 @@
-"""`make results`: run whatever book/results lacks, then remake the heads and the gallery."""
+"""`make results`: run whatever book/results lacks, then remake the heads and the pictures."""
 
 import argparse
 import sys
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from experiments import RESULTS, check, gallery, plan, records
+from experiments import RESULTS, check, emergence, gallery, plan, records
 from pdisco import Config, PdiscoError
 from pdisco._support import files
 from pdisco.storage import weights
@@ -27,6 +27,7 @@ def package_heads(results: Path) -> None:
 
 def main(argv: list[str] | None = None) -> None:
     products = {"heads": package_heads, "gallery": gallery.record, "cover": gallery.draw_cover}
+    products["emergence"] = emergence.record
     steps = [*plan.studies(), *products]
     possible = [step for step in steps if step != "gpu" or torch.cuda.is_available()]
     parser = argparse.ArgumentParser("python -m experiments", description=__doc__)

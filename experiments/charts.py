@@ -1,4 +1,4 @@
-"""Charts of recorded rows. Each seed is a point, and each bar is the 95% interval of a mean."""
+"""Charts of recorded rows. A dot is a seed; an open marker is a mean, with its 95% interval."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,13 +7,15 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
 
-from experiments import plan
+from experiments import plan, reproduction
 from experiments.summaries import NAMES, interval, measured
 from pdisco.display.palette import COLOURS
 
 HUES = dict(zip(plan.PRIORS.values(), COLOURS, strict=False))
 HUES |= dict(zip(plan.BASES, COLOURS[5:], strict=False))
 HUES |= {"pdisco": COLOURS[5], "k-means alone": COLOURS[6]}
+HUES |= {reproduction.FROZEN: COLOURS[2]}
+MARKERS = "os^Dv"
 
 # A panel's title, with its rows and their metric.
 Panels = Mapping[str, tuple[pd.DataFrame, str]]
@@ -52,8 +54,10 @@ def seeds(panels: Panels, y: str, hue: str | None = None, difference: bool = Fal
         what = {"data": rows, "x": metric, "y": y, "orient": "y", "ax": axes}
         what |= {"hue": hue, "hue_order": hues, "palette": HUES} if hue else {"color": COLOURS[5]}
         apart = 0.8 - 0.8 / len(hues) if hues else 0  # Where stripplot puts the same hue.
-        sns.stripplot(**what, dodge=True, jitter=False, alpha=0.45, legend=False)
-        look = {"linestyle": "none", "marker": "|", "markersize": 13, "linewidth": 1.5}
+        sns.stripplot(**what, dodge=True, jitter=False, size=3.5, alpha=0.6, legend=False)
+        markers = list(MARKERS[: max(len(hues), 1)])
+        look = {"linestyle": "none", "markers": markers, "markersize": 9, "linewidth": 1.5}
+        look["markerfacecolor"] = "none"
         sns.pointplot(**what, **look, dodge=apart or False, errorbar=interval)
         name = NAMES.get(metric, metric)
         axes.set_ylabel("K" if y == "parts" else y)
@@ -68,8 +72,8 @@ def sweep(rows: pd.DataFrame) -> Figure:
     figure, all_axes = _figure(panels, 3.4)
     for axes, (title, (group, metric)) in zip(all_axes, panels.items(), strict=True):
         what = {"data": group, "x": "factor", "y": metric, "hue": "prior", "palette": HUES}
-        sns.lineplot(**what, errorbar=interval, ax=axes)
-        sns.scatterplot(**what, alpha=0.6, legend=False, ax=axes)
+        sns.lineplot(**what, style="prior", markers=True, markersize=9, errorbar=interval, ax=axes)
+        sns.scatterplot(**what, s=12, alpha=0.6, legend=False, ax=axes)
         axes.set(xscale="log", title=title, ylabel=NAMES.get(metric, metric))
         axes.set_xlabel("weight, as a multiple of the published one")
         axes.xaxis.set_major_formatter("{x:g}")

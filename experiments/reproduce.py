@@ -18,10 +18,12 @@ LEFT_OUT_IN_THE_PAPER = {
     "no part dropout": "part dropout",
     "no Gumbel (plain softmax)": "Gumbel noise",
 }
+# The authors train in full precision, and each of their four GPUs sees a quarter of a batch.
+AS_ON_FOUR_GPUS = {"mixed_precision": "no", "accumulation": 4}
 VARIANTS: dict[str, dict[str, Any]] = {
     "": {},
     "fully frozen ViT-B": {"freeze_backbone": True},
-    "ResNet-101": {"backbone": "resnet101.tv_in1k", "backbone_lr": 1e-4},
+    "ResNet-101": {"backbone": "resnet101.tv2_in1k", "backbone_lr": 1e-4},
     **{theirs: plan.LEFT_OUT[ours] for theirs, ours in LEFT_OUT_IN_THE_PAPER.items()},
 }
 
@@ -34,7 +36,7 @@ def rows() -> list[tuple[Any, dict[str, Any]]]:
         if method == "PDiscoFormer":
             settings = {"recipe": "paper", "dataset": row.dataset, "parts": row.parts}
             size = {"image_size": 448} if (variant, row.dataset) == ("ResNet-101", "cub") else {}
-            found.append((row, settings | VARIANTS[variant] | size))
+            found.append((row, settings | VARIANTS[variant] | size | AS_ON_FOUR_GPUS))
     return found
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 import pandas as pd
-from IPython.display import HTML, Markdown, display
+from IPython.display import HTML, display
 
+from pdisco.display.chapters import tell
 from pdisco.scoring.over_seeds import interval, paired, signed
 
 __all__ = ["NAMES", "interval", "measured", "paired", "show", "signed", "summary", "tell", "where"]
@@ -44,11 +45,10 @@ def summary(rows: pd.DataFrame, by: Sequence[str], metrics: Sequence[str]) -> pd
 
 
 def show(table: pd.DataFrame) -> None:
-    text = table.rename(columns=NAMES).reset_index().rename(columns={"parts": "K"})
+    """A row's labels share one column, which stays in view when a phone scrolls the others."""
+    levels = ["K" if name == "parts" else name or "" for name in table.index.names]
+    labels = [", ".join(map(str, row)) for row in table.index.to_frame().to_numpy()]
+    text = table.rename(columns=NAMES).reset_index(drop=True)
+    text.insert(0, ", ".join(levels), labels)
     page = text.to_html(index=False, na_rep="", float_format="{:.1f}".format, justify="left")
     display(HTML(page.replace(" ± ", "&nbsp;±&nbsp;")))
-
-
-def tell(text: str) -> None:
-    if text:
-        display(Markdown(text))

@@ -1,12 +1,8 @@
-"""What the notebooks share: checked parameters, and the library's source shown in a page."""
+"""A notebook's parameters, checked."""
 
 import ast
-import inspect
-import textwrap
 from collections.abc import Collection
 from typing import Any
-
-from IPython.display import Markdown
 
 from pdisco._support.errors import PdiscoError, nearest
 
@@ -21,8 +17,3 @@ def parameters(namespace: dict[str, Any], known: Collection[str]) -> dict[str, A
         if isinstance(node, ast.Assign) and (name := ast.unparse(node.targets[0])) not in known:
             raise PdiscoError(f"There is no parameter {name}. {nearest(name, known)}")
     return {name: namespace[name] for name in known}
-
-
-def source(*definitions: Any) -> Markdown:
-    code = "\n\n".join(textwrap.dedent(inspect.getsource(each)) for each in definitions)
-    return Markdown(f"```python\n{code}```")

@@ -20,7 +20,7 @@ HOMES = {
     "files": ["_support.files"],
     "hardware": ["features.hardware", "training.processes"],
     "loop": ["training.epochs", "training.step"],
-    "notebook": ["_support.notebook"],
+    "notebook": ["_support.notebook", "display.chapters"],
     "palette": ["display.palette"],
     "papermill_engine": ["_support.papermill_engine"],
     "photos": ["data.photos", "data.finding"],

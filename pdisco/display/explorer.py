@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ import traitlets
 from PIL import Image, ImageOps
 from sklearn import datasets
 
+from pdisco._support import files
 from pdisco._support.errors import PdiscoError, explained
 from pdisco._support.progress import say
 from pdisco.data import views
@@ -38,17 +40,21 @@ class Explorer(anywidget.AnyWidget):
     _esm = (STATIC / "explorer.js").read_text(encoding="utf-8")
     _css = (STATIC / "explorer.css").read_text(encoding="utf-8")
     data: Any = traitlets.Dict({"models": [], "photos": []}).tag(sync=True)
+    runs: Any = traitlets.List([]).tag(sync=True)
 
     def __init__(self) -> None:
         super().__init__()
         self._models: list[PDiscoFormer] = []
+        self._identities: list[str] = []
         self._photos: list[Image.Image] = []
         self._features: dict[tuple[int, str, int], torch.Tensor] = {}
         self._upload = bytearray()
+        self.runs = finished_runs()
         self.on_msg(self._receive)
 
     def add_model(self, source: Source, name: str) -> None:
         model = weights.load(source)
+        name = _unused(name, [about["name"] for about in self.data["models"]])
         colours = palette.colours(model.head.parts).tolist()
         models = [
             *self.data["models"],
@@ -59,6 +65,7 @@ class Explorer(anywidget.AnyWidget):
             for i, photo in enumerate(self.data["photos"])
         ]
         self._models.append(model)
+        self._identities.append(_identity(model))
         self.data = {"models": models, "photos": photos}
 
     def add_photo(self, photo: Image.Image, name: str) -> None:
@@ -68,8 +75,9 @@ class Explorer(anywidget.AnyWidget):
         self._photos.append(photo.copy())
         photo.thumbnail((SHOWN_SIDE, SHOWN_SIDE))
         photo.save(jpeg := io.BytesIO(), "JPEG", quality=85)
+        taken = [entry["name"] for entry in self.data["photos"]]
         entry = {
-            "name": name.encode(errors="replace").decode(),
+            "name": _unused(name.encode(errors="replace").decode(), taken),
             "source": f"data:image/jpeg;base64,{base64.b64encode(jpeg.getvalue()).decode()}",
             "results": [self._result(model, len(self._photos) - 1) for model in self._models],
         }
@@ -92,20 +100,35 @@ class Explorer(anywidget.AnyWidget):
         }
 
     def _receive(self, _: Any, message: dict[str, Any], buffers: list[memoryview]) -> None:
+        self.send({"heard": True})
+        if "list" in message:
+            self.runs = finished_runs()
+            return
         if "upload" in message:
             self._upload[message["start"] :] = buffers[0]
             if len(self._upload) < message["size"]:
                 return
+        name = message.get("upload") or message["open"].strip().strip("\"'")
         try:
             with explained():
                 if "upload" in message:
-                    self.add_photo(open_photo(io.BytesIO(self._upload)), message["upload"])
+                    self.add_photo(open_photo(io.BytesIO(self._upload), name=name), name)
+                    self.send({"status": ""})
                 else:
-                    source = message["open"].strip().strip("\"'")
-                    self.add_model(source, Path(source).name)
-            self.send({"status": ""})
+                    self.send({"status": "", "show": self._open(name)})
         except PdiscoError as error:
             self.send({"status": str(error)})
+        except Exception as error:  # A widget's errors show nowhere else.
+            self.send({"status": f"{name} could not be opened: {error!r}"})
+
+    def _open(self, typed: str) -> int:
+        """The model's place in the list, which it joins unless it is there already."""
+        if not typed:
+            raise PdiscoError("Pick a run from the list, or type its folder.")
+        model = weights.load(_from_here_or_above(typed))
+        if _identity(model) not in self._identities:
+            self.add_model(model, Path(typed).name)
+        return self._identities.index(_identity(model))
 
     def to_html(self) -> str:
         """The explorer as an HTML fragment that needs no kernel and no network."""
@@ -123,6 +146,39 @@ class Explorer(anywidget.AnyWidget):
         return data | {"text/plain": "Explorer", "text/html": self.to_html()}, metadata
 
 
+def _starting_points() -> list[Path]:
+    """A notebook's kernel runs in `notebooks/`, and training printed its folder from above that."""
+    return [Path.cwd(), Path.cwd().parent]
+
+
+def _from_here_or_above(source: Source) -> Source:
+    if not isinstance(source, str | Path):
+        return source
+    found = (folder / source for folder in _starting_points() if len(Path(source).parts) > 1)
+    return next((path for path in found if path.exists()), source)
+
+
+def finished_runs() -> list[str]:
+    """The folders under `runs/` that hold a model, newest first."""
+    found = [
+        (file.stat().st_mtime, file.parent.relative_to(folder).as_posix())
+        for folder in _starting_points()
+        for depth in ("*", "*/*")
+        for file in folder.glob(f"runs/{depth}/{weights.WEIGHTS_FILE}")
+    ]
+    return list(dict.fromkeys(name for _, name in sorted(found, reverse=True)))
+
+
+def _identity(model: PDiscoFormer) -> str:
+    tensors = [tensor.tolist() for tensor in model.head.state_dict().values()]
+    return files.digest(model.backbone.name, model.image_size, model.classes, tensors)
+
+
+def _unused(name: str, taken: list[str]) -> str:
+    numbered = (f"{name} ({number})" for number in range(2, len(taken) + 2))
+    return next(each for each in (name, *numbered) if each not in taken)
+
+
 def explore(
     model_or_models: Source | Iterable[Source] | Mapping[str, Source] | None = None,
     photos: Photo | Iterable[Photo] | Mapping[str, Photo] | None = None,
@@ -137,7 +193,7 @@ def explore(
         found = _photos(EXAMPLE_PHOTO if photos is None else photos)
         models = BOTH_PRIORS if model_or_models is None else model_or_models
         for name, source in _named(models, "model"):
-            explorer.add_model(source, name)
+            explorer.add_model(_from_here_or_above(source), name)
         if len(found) > MAX_PHOTOS:
             say(f"Showing the first {MAX_PHOTOS} of {len(found)} photos.")
         for name, photo in found[:MAX_PHOTOS]:
@@ -155,7 +211,7 @@ def _named(items: Any, kind: str) -> list[tuple[str, Any]]:
         return [(str(name), item) for name, item in items.items()]
     several = isinstance(items, Iterable) and not isinstance(items, str)
     return [
-        (Path(item).name if isinstance(item, str | Path) else f"{kind} {i}", item)
+        (Path(item).name if isinstance(item, str | os.PathLike) else f"{kind} {i}", item)
         for i, item in enumerate(items if several else [items], 1)
     ]
 

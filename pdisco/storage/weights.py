@@ -101,7 +101,8 @@ def _locate(source: str | Path) -> Path:
     if path.is_dir():
         raise PdiscoError(f"{path} holds no {WEIGHTS_FILE}. If it is a run, let it finish first.")
     is_hub_id = isinstance(source, str) and re.fullmatch(r"\w[\w-]*/\w[\w.-]*", source)
-    if not is_hub_id or path.parent.exists() or path.suffix in (".pt", ".safetensors"):
+    is_a_path = path.parent.name == "runs" or path.parent.exists()
+    if not is_hub_id or is_a_path or path.suffix in (".pt", ".safetensors"):
         hint = nearest(source, packaged) if packaged and path.name == str(path) else ""
         raise PdiscoError(f"There is no model {source}. {hint}".strip())
     try:

@@ -56,14 +56,14 @@ def expand(variants: Variants, seeds: int, **settings: Any) -> Iterator[tuple[An
     if not (is_table and all(isinstance(changes, Mapping) for changes in variants.values())):
         example = "{'tv': {}, 'none': {'prior': 'none'}}"
         raise PdiscoError(f"variants must map each name to its settings, as in {example}.")
-    if isinstance(seeds, bool) or not isinstance(seeds, int) or seeds < 1:
+    if not str(seeds).isdecimal() or int(seeds) < 1:
         raise PdiscoError(f"seeds={seeds}: it should be their number, 1 or more.")
     for name, changes in variants.items():
         chosen = {**settings, **changes}
         for ours in ("seed", "out"):
             if chosen.pop(ours, None) is not None:
                 raise PdiscoError(f"A comparison chooses each run's {ours} itself: leave it out.")
-        for seed in range(seeds):
+        for seed in range(int(seeds)):
             yield name, Config(**chosen, seed=seed)
 
 

@@ -54,6 +54,7 @@ def fit(
     config: Config,
     accelerator: Accelerator,
     checkpoint: dict[str, Any] | None = None,
+    on_step: Callable[[torch.Tensor], None] | None = None,
 ) -> Iterator[dict[str, Any]]:
     """Train from the start or from a checkpoint, and yield a new checkpoint after each epoch."""
     objective = make_objective(model, config).to(accelerator.device)
@@ -73,6 +74,8 @@ def fit(
         for _ in track(range(steps), steps, f"Epoch {epoch + 1}, step"):
             pieces = processes.next_pieces(stream, config.accumulation, objective, accelerator)
             seen.append(train_step(objective, pieces, optimiser, config, accelerator))
+            if on_step:
+                on_step(seen[-1])
         objective.eval()
         processes.agree_on_buffers(objective)
 

@@ -3,6 +3,8 @@
 
 const WIDTH = 448;
 const TOP_CLASSES = 5;
+const SECONDS_TO_BE_HEARD = 5;
+const SECONDS_TO_FINISH = 60;
 const UPLOAD_PIECE = 1 << 20; // Jupyter drops messages of more than a few megabytes.
 
 // Names reach the page only as text nodes and properties, never as markup.
@@ -42,13 +44,13 @@ function swatch(colour) {
 }
 
 // One model's picture of one photo, with its probe and its classes.
-function panel(about, result, grey, state, point) {
+// `on` says which parts are ticked, and outlives the panel.
+function panel(about, result, grey, state, point, on) {
   const { rows, columns, votes } = result;
   const { width, height } = grey;
   const parts = about.colours.length - 1;
   const logits = decode(result.logits); // (H, W, K+1)
   const channelName = (k) => (k === parts ? "background" : `part ${k + 1}`);
-  const on = Array(parts).fill(true);
   let maps, noise, drawn;
 
   const canvas = tag("canvas", { width, height, tabIndex: 0, role: "img" });
@@ -57,7 +59,7 @@ function panel(about, result, grey, state, point) {
   const readout = tag("p", { className: "readout", ariaLive: "polite" });
   const table = tag("table", { className: "classes" });
   const switches = on.map((_, k) => {
-    const box = tag("input", { type: "checkbox", checked: true });
+    const box = tag("input", { type: "checkbox", checked: on[k] });
     box.onchange = () => { on[k] = box.checked; draw(); classify(); };
     return tag("label", {}, box, swatch(about.colours[k]), channelName(k));
   });
@@ -105,14 +107,14 @@ function panel(about, result, grey, state, point) {
 
   function probe() {
     marker.hidden = !state.point;
-    if (!state.point) return readout.replaceChildren("Point at a patch, or use the arrow keys.");
+    if (!state.point) return readout.replaceChildren("Point at a patch, or use the arrow keys. A click pins it.");
     const [x, y] = cell();
     const [w, h] = [100 / columns, 100 / rows];
     Object.assign(marker.style, {
       left: `${x * w}%`, top: `${y * h}%`, width: `${w}%`, height: `${h}%`,
     });
     const likeliest = [...maps[y * columns + x].entries()].sort((a, b) => b[1] - a[1]).slice(0, 5);
-    readout.replaceChildren(`Row ${y + 1}, column ${x + 1}: `, ...likeliest.map(
+    readout.replaceChildren(`Row ${y + 1}, column ${x + 1}${state.pinned ? ", pinned" : ""}: `, ...likeliest.map(
       ([k, p]) => tag("span", {}, swatch(about.colours[k]), `${channelName(k)} ${percent(p)} `),
     ));
   }
@@ -120,6 +122,9 @@ function panel(about, result, grey, state, point) {
   // As in part dropout, a part that is switched off has a vector of zeros, and so no vote.
   function classify() {
     if (!about.classes.length) return;
+    if (!on.includes(true)) {
+      return table.replaceChildren(tag("caption", {}, "With no part ticked, nothing votes for a class."));
+    }
     const shares = about.classes.map((_, c) => votes.map((vote, k) => (on[k] * vote[c]) / parts));
     const ranked = [...softmax(shares.map((share) => share.reduce((a, b) => a + b))).entries()]
       .sort((a, b) => b[1] - a[1]).slice(0, TOP_CLASSES);
@@ -147,11 +152,17 @@ function panel(about, result, grey, state, point) {
     );
   }
 
-  canvas.onpointermove = canvas.onpointerdown = (event) => {
-    point(event.offsetX / canvas.clientWidth, event.offsetY / canvas.clientHeight);
+  const under = (event) => [event.offsetX / canvas.clientWidth, event.offsetY / canvas.clientHeight];
+  canvas.onpointermove = (event) => state.pinned || point(...under(event));
+  canvas.onclick = (event) => {
+    const [x, y] = under(event);
+    const again = state.pinned && `${cell()}` === `${[Math.floor(x * columns), Math.floor(y * rows)]}`;
+    state.pinned = !again;
+    point(x, y);
   };
   canvas.onkeydown = (event) => {
     const step = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+    if (event.key === "Escape") { state.pinned = false; probe(); }
     if (!step[event.key]) return;
     event.preventDefault();
     const [x, y] = state.point ? cell() : [columns >> 1, rows >> 1];
@@ -168,31 +179,66 @@ function panel(about, result, grey, state, point) {
 }
 
 // The controls that need a kernel.
-function liveControls(model, status) {
+function liveControls(model, status, showModel) {
+  let timer;
+  // A kernel that was restarted drops our messages without a word.
+  function expectAnswer(seconds) {
+    clearTimeout(timer);
+    timer = setTimeout(() => {
+      status.textContent = "The kernel does not answer. Wait if it is busy; if it was restarted, run this cell again.";
+    }, 1000 * seconds);
+  }
+  let task = "";
+  function begin(text) {
+    status.textContent = task = text;
+    expectAnswer(SECONDS_TO_BE_HEARD);
+  }
+  model.on("msg:custom", (message) => {
+    if (message.heard && !task) return;
+    if (message.heard) { status.textContent = task; return expectAnswer(SECONDS_TO_FINISH); }
+    clearTimeout(timer);
+    [task, status.textContent] = ["", message.status];
+    if ("show" in message) showModel(message.show);
+  });
+
   const upload = tag("input", { type: "file", name: "upload", accept: "image/*,.heic,.heif" });
   upload.onchange = async () => {
     const [file] = upload.files;
     if (!file) return;
-    status.textContent = `Reading ${file.name}…`;
+    begin(`Reading ${file.name}…`);
     for (let start = 0; start === 0 || start < file.size; start += UPLOAD_PIECE) {
       const piece = await file.slice(start, start + UPLOAD_PIECE).arrayBuffer();
       model.send({ upload: file.name, start, size: file.size }, undefined, [piece]);
     }
     upload.value = "";
   };
+
+  function open(folder) {
+    begin(`Opening ${folder}…`);
+    model.send({ open: folder });
+  }
+  const runs = tag("select", { name: "runs" });
+  function list() {
+    const found = model.get("runs");
+    runs.replaceChildren(new Option(found.length ? "pick one" : "none under runs/", ""),
+      ...found.map((folder) => new Option(folder)));
+  }
+  runs.onchange = () => runs.value && open(runs.value);
+  runs.onfocus = () => model.send({ list: true });
+  model.on("change:runs", list);
+  list();
   const source = tag("input", { type: "text", name: "run", placeholder: "runs/…" });
-  const open = tag("form", {}, field("Open a run folder", source), tag("button", {}, "Open"));
-  open.onsubmit = (event) => {
+  const form = tag("form", {}, field("Another folder", source), tag("button", {}, "Open"));
+  form.onsubmit = (event) => {
     event.preventDefault();
-    status.textContent = `Opening ${source.value}…`;
-    model.send({ open: source.value });
+    open(source.value);
   };
-  model.on("msg:custom", (message) => { status.textContent = message.status; });
-  return tag("div", { className: "controls" }, field("Your own photo", upload), open);
+  return tag("div", { className: "controls" }, field("Your own photo", upload), field("Your runs", runs), form);
 }
 
 function render({ model, el }) {
-  const state = { view: "all", opacity: 0.6, temperature: 1, noise: 0, point: null };
+  const state = { view: "all", opacity: 0.6, temperature: 1, noise: 0, point: null, pinned: false };
+  const ticked = {}; // For each model, which of its parts are in use.
   const photo = tag("select", { name: "photo" });
   const view = tag("select", { name: "view" });
   const sides = ["left", "right"].map((name) => tag("select", { name }));
@@ -237,7 +283,12 @@ function render({ model, el }) {
       p.fill(0.299 * p[i] + 0.587 * p[i + 1] + 0.114 * p[i + 2], i, i + 3);
     }
     const chosen = sides.slice(0, data.models.length).map((side) => side.selectedIndex);
-    panels = chosen.map((m) => panel(data.models[m], results[m], grey, state, point));
+    // One model on both sides can have other parts ticked on each.
+    panels = chosen.map((m, side) => {
+      const key = side && m === chosen[0] ? `${m} again` : m;
+      ticked[key] ??= Array(data.models[m].colours.length - 1).fill(true);
+      return panel(data.models[m], results[m], grey, state, point, ticked[key]);
+    });
     stage.replaceChildren(...panels.map((each) => each.node));
     original.replaceChildren(image);
   }
@@ -266,6 +317,11 @@ function render({ model, el }) {
     show();
   }
 
+  function showModel(index) {
+    if (sides[0].selectedIndex !== index) sides[1].selectedIndex = index;
+    show();
+  }
+
   const original = tag("div", { className: "original" });
   const controls = tag("div", { className: "controls" },
     field("Photo", photo), field("Show", view),
@@ -276,7 +332,7 @@ function render({ model, el }) {
     noiseButton("calm", "Remove the noise", () => 0));
   const root = tag("div", { className: "pdisco-explorer" },
     tag("div", { className: "top" }, original, controls),
-    ...(model.send ? [liveControls(model, status), status] : []), stage);
+    ...(model.send ? [liveControls(model, status, showModel), status] : []), stage);
   // Both the book and JupyterLab would take the arrow keys for themselves.
   root.addEventListener("keydown", (event) => event.stopPropagation());
   root.dataset.lmSuppressShortcuts = "true";

@@ -4,13 +4,16 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
+from IPython.display import HTML
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from pdisco.display import figures, palette
+from pdisco.display import chapters, figures, palette
 
 SIDE, AREA = 48, 256
+# A mild and a strong weight of each prior, for `descend`.
+WEIGHTS = {"total variation": (0.2, 1), "concentration": (6, 30)}
 
 
 def shapes() -> dict[str, Tensor]:
@@ -42,6 +45,13 @@ def descend(prior: Callable[[Tensor], Tensor], weight: float, shape: Tensor) -> 
         schedule.step()
         a.data.clamp_(0, 1)
     return a.detach()
+
+
+def playground() -> HTML:
+    """A grid to paint a part on, with what each prior charges for it and where it descends to."""
+    digits = {n: "".join(map(str, a.flatten().int().tolist())) for n, a in shapes().items()}
+    data = {"side": SIDE, "shapes": digits, "weights": WEIGHTS, "colours": palette.COLOURS[:2]}
+    return chapters.widget("playground", data)
 
 
 def _boxes(*boxes: tuple[int, int, int]) -> Tensor:

@@ -1,0 +1,57 @@
+"""Text that follows from the code and the rows, and is kept in the files so that a forge shows it.
+
+`make notebooks` brings it up to date, and a test fails while it is not.
+"""
+
+import re
+import textwrap
+from pathlib import Path
+
+from experiments import headline, reproduce
+from pdisco.config import LOSSES, RECIPES, Config, choices
+
+ROOT = Path(__file__).parent.parent
+
+
+def settings_table() -> str:
+    defaults = {recipe: Config(recipe=recipe).model_dump() for recipe in RECIPES}
+    lines = ["| Parameter | Meaning, and default |", "| --- | --- |"]
+    for name, field in Config.model_fields.items():
+        listed = ", ".join(f"`{choice}`" for choice in choices(name))
+        text = f"{listed}: {field.description}" if listed else str(field.description)
+        usual = defaults["fast"][name]
+        text += "" if usual is None else f". **{usual}**"
+        others = [r for r in RECIPES if defaults[r][name] != usual and name != "recipe"]
+        for value in dict.fromkeys(defaults[recipe][name] for recipe in others):
+            recipes = " and ".join(f"`{r}`" for r in others if defaults[r][name] == value)
+            text += f"; in {recipes}, **{value}**"
+        lines.append(f"| `{name}` | {text} |")
+    return "\n".join(lines)
+
+
+def loss_parameters() -> str:
+    return "\n".join(f"{name}_weight = None" for name in LOSSES)
+
+
+def current() -> dict[Path, str]:
+    """Each file that has generated text, as it should read."""
+    between = "(<!-- {0} -->\n).*?(<!-- end of {0} -->)"
+    places = [
+        ("book/manual/parameters.md", between.format("settings"), f"\n{settings_table()}\n\n"),
+        ("book/manual/reproduce.md", between.format("commands"), f"\n{reproduce.markdown()}\n"),
+        ("README.md", between.format("reproduction"), f"\n{headline.reproduction_markdown()}\n\n"),
+        ("README.md", between.format("fast"), f"\n{textwrap.fill(headline.flowers(), 100)}\n\n"),
+        ("notebooks/train.py", "(# The losses\n).*?(prior_weight)", f"{loss_parameters()}\n"),
+    ]
+    texts: dict[Path, str] = {}
+    for name, pattern, new in places:
+        text = texts.get(ROOT / name) or (ROOT / name).read_text("utf-8")
+        found = re.search(pattern, text, re.DOTALL)
+        assert found, f"{name} has lost its place for generated text."
+        texts[ROOT / name] = text[: found.end(1)] + new + text[found.start(2) :]
+    return texts
+
+
+if __name__ == "__main__":
+    for path, text in current().items():
+        path.write_text(text, encoding="utf-8", newline="\n")

@@ -1,0 +1,18 @@
+// What the playground and the player share. Each is appended to this, and defines `render`.
+
+function tag(name, properties = {}, ...children) {
+  const node = Object.assign(document.createElement(name), properties);
+  node.append(...children);
+  return node;
+}
+
+const field = (text, ...controls) => tag("label", {}, tag("span", {}, text), ...controls);
+const button = (name, text, onclick) => tag("button", { type: "button", name, onclick }, text);
+const choice = (name, names) => tag("select", { name }, ...names.map((text) => new Option(text)));
+
+// Both the book and JupyterLab would take the arrow keys for themselves.
+function adopt(root) {
+  root.addEventListener("keydown", (event) => event.stopPropagation());
+  root.dataset.lmSuppressShortcuts = "true";
+  return root;
+}
