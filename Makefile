@@ -5,7 +5,7 @@ VENV ?= .venv
 RUN := PATH="$(abspath $(VENV))/bin:$$PATH"
 READY := $(VENV)/.installed
 
-.PHONY: install train test lint book lab notebooks results bench
+.PHONY: install train test lint book book-with-photos lab notebooks results bench
 
 install: $(READY)
 
@@ -28,6 +28,10 @@ book: $(READY)
 	rm -rf _build
 	$(RUN) jupyter-book build . --warningiserror --keep-going
 	@echo "Open _build/html/index.html"
+
+book-with-photos: $(READY)
+	$(RUN) pdisco download flowers cub
+	$(MAKE) book
 
 lab: $(READY)
 	$(RUN) jupyter lab notebooks/explore.ipynb

@@ -8,6 +8,8 @@ parts:
       - file: notebooks/modulation
       - file: notebooks/priors
       - file: notebooks/losses
+  - caption: Learning
+    chapters:
       - file: notebooks/emergence
       - file: notebooks/train
   - caption: The evidence

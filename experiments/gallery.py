@@ -99,10 +99,14 @@ def draw(name: str, start: str = "kmeans", priors: tuple[str, ...] = tuple(plan.
 
 
 def note(*names: str) -> str:
-    """One line on how to get the photos, where some are missing."""
-    missing = " ".join(name for name in names if not photos(name))
-    advice = f"*To see the data sets' photos here, run `pdisco download {missing}` and rebuild.*"
-    return advice if missing else ""
+    """What to expect where photos are missing, and how to get them."""
+    if all(photos(name) for name in names):
+        return ""
+    return (
+        "*This copy of the book was built without the photos of Flowers or CUB, which we may not "
+        "pass on. Where one is missing, its parts stand alone on black, or it is left out. "
+        "`make book-with-photos` downloads them (1.7 GB) and builds the book with them.*"
+    )
 
 
 def draw_cover(results: Path) -> None:

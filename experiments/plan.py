@@ -47,6 +47,12 @@ DEPARTURES: dict[str, dict[str, Any]] = {
     "those, and a random start": PUBLISHED | {"prototype_start": "random"},
     "joint modulation": {"modulation": "joint"},
 }
+# ViT-S with registers, and the paper's modulation and rate.
+WITH_REGISTERS = {"backbone": reproduction.SMALL, "modulation": "joint", "prototype_lr": 1e-3}
+STRONGER: dict[str, dict[str, Any]] = {
+    "the paper's weights": WITH_REGISTERS | PUBLISHED,
+    "a fifth of them": WITH_REGISTERS,
+}
 
 
 def main_metric(rows: pd.DataFrame) -> str:
@@ -164,6 +170,20 @@ def departures() -> Iterator[Experiment]:
         yield from records.variants("put back", DEPARTURES, 3, {"dataset": dataset}, **settings)
 
 
+def stronger_defaults() -> Iterator[Experiment]:
+    """Settings for `fast` under which the losses do act, against today's, on validation photos."""
+    small_folder = "experiments.subsets:hundred_birds"
+    for dataset, parts in [(small_folder, 8), ("critters", 4), ("flowers", 4)]:
+        settings = {"dataset": dataset, "parts": parts, "image_size": 224, "split": "val"}
+        # Today's are the first line of `departures` too, so those rows serve both.
+        for name, changes in ({"today's": {}} | STRONGER).items():
+            priors = {PRIORS["tv"]: changes}
+            if dataset == "flowers" and changes:
+                priors[PRIORS["concentration"]] = changes | {"prior": "concentration"}
+            labels = {"dataset": dataset.rpartition(":")[2].replace("_", " "), "settings": name}
+            yield from records.variants("prior", priors, 3, labels, **settings)
+
+
 def to_check() -> list[Experiment]:
     """A few quick rows, with each prior among them, that need no download."""
     runs = Grid(dataset="critters", seeds=1).priors()
@@ -178,6 +198,7 @@ def studies(results: Path = RESULTS) -> dict[str, Callable[[], Iterator[Experime
         "headline": headline,
         **{name: getattr(Grid(results=results), name) for name in ABLATION},
         "departures": departures,
+        "stronger_defaults": stronger_defaults,
         "unnormalised": unnormalised,
         "birds_448": lambda: headline(448),
         "gpu": reproduction.on_a_gpu,

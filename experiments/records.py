@@ -85,8 +85,9 @@ def make_row(experiment: Experiment, trainer: comparison.Trainer) -> Row:
     if scoring:
         metrics = pdisco.evaluate(run.folder, config.dataset, data_dir=config.data_dir, **scoring)
     data, classes = trainer.about_the_data(config)
-    row = {"settings": config.essence, "scoring": scoring, "metrics": metrics}
+    row: Row = {"settings": config.essence, "scoring": scoring, "metrics": metrics}
     row |= {name: run.provenance[name] for name in ("commit", "device", "wall_seconds")}
+    row["loss"] = round(run.history.total.iloc[-1], 4) if config.epochs else None
     return row | {"data": data, "classes": classes} | identity.stamp(config)
 
 
@@ -117,6 +118,7 @@ def table(experiments: Iterable[Experiment], results: Path = RESULTS) -> pd.Data
     return pd.DataFrame(
         experiment.labels
         | {"seed": experiment.config.seed, "classes": row.get("classes")}
+        | ({"loss": row["loss"]} if row.get("loss") else {})
         | over_seeds.flatten(row["metrics"])
         for experiment, row in matched(experiments, results)
     )

@@ -2,9 +2,9 @@
 # jupyter:
 #   jupytext:
 #     formats: ipynb,py:percent
-#     notebook_metadata_filter: pdisco,-jupytext.text_representation.jupytext_version
+#     notebook_metadata_filter: pdisco,-jupytext.text_representation
 #   kernelspec:
-#     display_name: Python 3
+#     display_name: Python 3 (ipykernel)
 #     language: python
 #     name: python3
 #   pdisco:
@@ -17,6 +17,12 @@
 # The paper says that concentration fails on parts that are in pieces or elongated, and that total
 # variation does not. But its comparison with PDiscoNet changes many things at once, in one run
 # each. Here only the prior changes, and every case is run with several seeds.
+#
+# **These runs are not in the paper's setting.** They use the `fast` recipe, with a small backbone,
+# no augmentation and the equations' modulation. [Watching parts emerge](emergence.ipynb) compares
+# the priors in the paper's own setting, though with one seed only.
+#
+# *This chapter reads the recorded runs, so it runs only in a clone of pdisco.*
 
 # %% tags=["parameters", "remove-cell"]
 run = False  # true trains whatever has no row yet
@@ -28,11 +34,11 @@ settings = {}  # for every run
 results = None  # the folder of the rows; else book/results
 
 # %% tags=["remove-cell"]
-import sys
-
 import pandas as pd
 
-sys.path += [".", ".."]
+from pdisco.display.chapters import find_recorded_runs
+
+find_recorded_runs()
 from experiments import charts, gallery, plan, records, reproduce
 from experiments.summaries import measured, paired, show, signed, summary, tell, where
 from pdisco._support.notebook import parameters
@@ -50,7 +56,7 @@ figures.use_style()
 # The readings below are of the book's own grid. Any other gets the figures and tables alone.
 ours = grid.is_the_books
 TV, CONC, NONE = plan.PRIORS.values()
-POINTS = "A point is a seed; a bar is the 95% interval of the mean."
+POINTS = "A dot is a seed; an open marker is their mean, with its 95% interval."
 
 
 def comparable(rows, factor, reference):
@@ -83,7 +89,7 @@ a flower, for an IoU of {mean(flowers, "foreground_iou", prior=CONC)} against
 **The paper's bird metrics do not see this.** By NMI, total variation *trails* concentration on CUB:
 the difference is {lead(cub, "nmi")}, with the 95% interval in brackets.
 
-**We find no sign that total variation improves IoU or NMI.** From the k-means start, it loses to
+**In this setting, total variation improves neither IoU nor NMI.** From k-means, it loses to
 training without a prior on all three data sets, and its best weight is the smallest that we tried.
 It does make the maps tidier.
 
@@ -173,13 +179,13 @@ if len(priors):
 
 # %% tags=["remove-input"]
 if ours:
+    tell(gallery.note("flowers", "cub"))
     for name in plan.PARTS:
         figures.show(
             gallery.draw(name),
             f"Parts found on {name}. Each column's title says why its photo was picked.",
             alt=f"Part maps of the same photos of {name}, in one row for each prior.",
         )
-    tell(gallery.note("flowers", "cub"))
 
 # %% [markdown]
 # ## A fair trial: the weights
@@ -299,11 +305,12 @@ vector by the area of the photo and not of the part, which may be what keeps a p
 # ## Run it yourself
 #
 # This page is drawn from the rows in `book/results`. The same notebook trains a grid for any data
-# set and either recipe, and skips the runs that are already recorded:
+# set and any recipe, and skips the runs that are already recorded:
 #
 # ```bash
 # papermill notebooks/ablation.ipynb -p run true -p dataset cub -p recipe paper -p results my-rows
 # ```
 #
 # `-p studies "priors, sweep"` and `-p seeds 2` make it smaller, and `-y "settings: {epochs: 2}"`
-# changes every run. The executed notebook is saved as `runs/ablation.ipynb`.
+# changes a [parameter](../book/manual/parameters.md) of every run.
+# The executed notebook is saved as `runs/ablation.ipynb`.

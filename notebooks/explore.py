@@ -2,9 +2,9 @@
 # jupyter:
 #   jupytext:
 #     formats: ipynb,py:percent
-#     notebook_metadata_filter: pdisco,-jupytext.text_representation.jupytext_version
+#     notebook_metadata_filter: pdisco,-jupytext.text_representation
 #   kernelspec:
-#     display_name: Python 3
+#     display_name: Python 3 (ipykernel)
 #     language: python
 #     name: python3
 # ---
@@ -12,10 +12,13 @@
 # %% [markdown]
 # # The explorer
 #
-# Two models from the ablation stand side by side here, and differ only in their prior. A third, to
-# be picked from the lists, was trained with our defaults. Some things to try:
+# *This chapter shows recorded photos, so it runs only in a clone of pdisco.*
 #
-# - **Point at a patch**, or focus a picture and use the arrow keys, to read its probabilities.
+# Two models from the ablation stand side by side here, and differ only in their prior. A third, to
+# be picked from the lists, has our `fast` defaults. Some things to try:
+#
+# - **Point at a patch**, or focus a picture and use the arrow keys, to read its probabilities. A
+#   click pins the patch, and a second click or Escape lets it go.
 # - **Show one part's soft map** and raise the **temperature**, which divides the logits, to see
 #   where that part comes second.
 # - **Draw Gumbel noise** to see the maps as training does.
@@ -28,11 +31,11 @@
 heads = {}  # other models for flowers, birds or critters, by that name
 
 # %% tags=["remove-cell"]
-import sys
-
 from IPython.display import display
 
-sys.path += [".", ".."]
+from pdisco.display.chapters import find_recorded_runs
+
+find_recorded_runs()
 import pdisco
 from experiments import gallery
 from experiments.summaries import tell
@@ -43,6 +46,9 @@ def both_priors(name):
     packaged = {"total variation": f"{name}-tv", "concentration": f"{name}-concentration"}
     return heads.get(name, packaged | {"the defaults": name})
 
+
+# %% tags=["remove-input"]
+tell(gallery.note("flowers", "cub"))
 
 # %%
 photos = {"flower.jpg": EXAMPLE_PHOTO} | gallery.photos("flowers")
@@ -63,15 +69,15 @@ pdisco.explore(both_priors("critters"), gallery.photos("critters"))
 if birds := gallery.photos("cub"):
     tell("**Birds**, from CUB-200-2011 by Wah, Branson, Welinder, Perona and Belongie.")
     display(pdisco.explore(both_priors("birds"), birds))
-tell(gallery.note("flowers", "cub"))
 
 # %% [markdown]
 # ## With your own photos and models
 #
 # In the book, the explorer runs on logits that were computed when the page was built. Run
-# `make lab` to open this notebook in JupyterLab, where it has two more controls: one uploads a
-# photo, and one opens any run folder. A photo goes through the backbone once, and every other
-# control works in the browser alone. In any notebook of your own:
+# [`make lab`](../book/manual/install.md) to open this notebook in JupyterLab. There you can also
+# upload a photo, and open a [run of your own](../book/manual/runs.md) from a list or by its folder.
+# A photo goes through the backbone once, and every other control works in the browser alone. In
+# any notebook of your own:
 #
 # ```python
 # import pdisco

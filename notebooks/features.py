@@ -2,9 +2,9 @@
 # jupyter:
 #   jupytext:
 #     formats: ipynb,py:percent
-#     notebook_metadata_filter: pdisco,-jupytext.text_representation.jupytext_version
+#     notebook_metadata_filter: pdisco,-jupytext.text_representation
 #   kernelspec:
-#     display_name: Python 3
+#     display_name: Python 3 (ipykernel)
 #     language: python
 #     name: python3
 # ---
@@ -26,10 +26,10 @@ import torch
 import torch.nn.functional as F
 
 import pdisco
-from pdisco._support.notebook import source
 from pdisco.data import views
 from pdisco.data.photos import open_photo
 from pdisco.display import figures
+from pdisco.display.chapters import check, source
 from pdisco.display.explorer import EXAMPLE_PHOTO
 from pdisco.features import backbones
 from pdisco.training import kmeans_start
@@ -98,9 +98,10 @@ figures.show(
 # %% [markdown]
 # ## What k-means makes of it
 #
-# If the groups are there, clustering should find them. It takes some hints. The background is
-# whatever looks like the rim of the photos, tidied by a vote among neighbours. And k-means would as
-# soon sort the rest by species as by part, so each creature's mean vector is taken away first.
+# If the groups are there, clustering should find them. *K-means* gives each patch to the nearest of
+# a few centres, moves each centre to the mean of its patches, and repeats. It needs two hints.
+# First, the background is whatever looks like the rim of the photos. Second, we take away each
+# creature's mean vector, or the clusters would be species and not parts.
 
 # %% tags=["remove-input"]
 source(kmeans_start.cluster)
@@ -121,6 +122,62 @@ figures.show(
 # ## Recap
 #
 # The backbone gives a grid of vectors that already separates object from background, and roughly
-# one part from another. That makes k-means a serious baseline, which stands beside each of our
-# results, and a good place to start training from. But it has never heard of classes.
-# The next chapters turn clusters into something that a loss can improve.
+# one part from another. That makes k-means a serious baseline, and it stands beside each of our
+# results. But it needed hints from us, and it has never heard of classes. The next chapters turn
+# clusters into something that losses can learn, even from a random start.
+
+# %% [markdown]
+# ## Exercises
+#
+# Download this page as a notebook to try them. Put your answer in place of the dots, and run the
+# cell: `check` says whether it is right.
+
+# %% [markdown]
+# **1. Count the patches.** The paper shows its birds at 518 pixels. How many patch vectors does the
+# backbone return for one square photo of that size?
+
+# %% tags=["exercise", "remove-output"]
+patches_at_518 = ...
+
+check(patches_at_518, figures.features_of(backbone, [flower], 518)[0, 0].numel())
+
+# %% [markdown]
+# <details>
+# <summary>Solution</summary>
+#
+# ```python
+# patches_at_518 = (518 // 14) ** 2
+# ```
+#
+# That is a grid of 37×37, or over five times the 16×16 of a photo at 224 pixels. A leg that was one
+# patch wide is now two or three.
+#
+# </details>
+
+# %% [markdown]
+# **2. Find a patch in another photo.** Given one vector (D) and the features (D, H, W) of a photo,
+# return the cosine between that vector and each patch (H, W). Use only `@`, `norm` and reshaping.
+
+
+# %% tags=["exercise", "remove-output"]
+def cosines(query, features):
+    return ...
+
+
+query = z[1, :, 8, 8]
+check(cosines(query, z[2]), F.cosine_similarity(z[2], query[:, None, None], dim=0))
+
+# %% [markdown]
+# <details>
+# <summary>Solution</summary>
+#
+# ```python
+# def cosines(query, features):
+#     patches = features.permute(1, 2, 0)
+#     return patches @ query / (patches.norm(dim=2) * query.norm())
+# ```
+#
+# Comparing one vector with every patch is a single matrix product. The next chapter does the same
+# with vectors that it learns.
+#
+# </details>

@@ -2,9 +2,9 @@
 # jupyter:
 #   jupytext:
 #     formats: ipynb,py:percent
-#     notebook_metadata_filter: pdisco,-jupytext.text_representation.jupytext_version
+#     notebook_metadata_filter: pdisco,-jupytext.text_representation
 #   kernelspec:
-#     display_name: Python 3
+#     display_name: Python 3 (ipykernel)
 #     language: python
 #     name: python3
 # ---
@@ -13,11 +13,11 @@
 # # pdisco: object parts from class labels alone
 
 # %% tags=["remove-input"]
-import sys
-
 from PIL import Image
 
-sys.path += [".", ".."]
+from pdisco.display.chapters import find_recorded_runs
+
+find_recorded_runs()
 from experiments import RESULTS, headline
 from experiments.summaries import tell
 from pdisco.display import figures

@@ -2,9 +2,9 @@
 # jupyter:
 #   jupytext:
 #     formats: ipynb,py:percent
-#     notebook_metadata_filter: pdisco,-jupytext.text_representation.jupytext_version
+#     notebook_metadata_filter: pdisco,-jupytext.text_representation
 #   kernelspec:
-#     display_name: Python 3
+#     display_name: Python 3 (ipykernel)
 #     language: python
 #     name: python3
 # ---
@@ -17,19 +17,15 @@
 # parts of a critter, stage the failure by hand, and check that the loss objects.
 
 # %% tags=["hide-input"]
-import sys
-
 import numpy as np
 import torch
 import torch.nn.functional as F
 
-sys.path += [".", ".."]
 import pdisco
-from experiments import demos
 from pdisco import losses, warps
-from pdisco._support.notebook import source
 from pdisco.data import views
-from pdisco.display import figures
+from pdisco.display import demos, figures
+from pdisco.display.chapters import check, source
 from pdisco.model import part_vectors
 
 figures.use_style()
@@ -61,7 +57,15 @@ source(losses.entropy)
 
 # %%
 cases = {"decided": good, "hesitant": 0.4 * good + 0.6 / 5, "flat": torch.full_like(good, 1 / 5)}
-compare(losses.entropy, cases, "A patch's colour is the mix of its parts' colours.")
+compare(
+    lambda maps: losses.entropy(maps, reduction="sum"),
+    cases,
+    "A patch's colour is the mix of its parts' colours. The loss is the sum of equation (10).",
+)
+
+# %% [markdown]
+# Training uses the mean entropy of a patch in place of this sum, as the authors' code does. That
+# is the default of `reduction`, and it keeps the loss on one scale for a grid of any size.
 
 # %% [markdown]
 # ## Background presence, against parts that take everything
@@ -179,4 +183,65 @@ figures.show(
 # | Equivariance | parts that are places in the frame |
 #
 # None of them says what shape a part has. That these failures *can* happen does not mean that they
-# do: the ablation leaves out each loss in turn to see which ones a trained model needs.
+# do. The [next chapter](emergence.ipynb) leaves out each loss in turn, to see which ones training
+# needs. Each loss has a [weight](../book/manual/parameters.md), and a weight of 0 leaves it out.
+
+# %% [markdown]
+# ## Exercises
+#
+# Download this page as a notebook to try them. Put your answer in place of the dots, and run the
+# cell: `check` says whether it is right.
+
+# %% [markdown]
+# **1. The worst hesitation.** With four parts and a background, what is the largest that the mean
+# entropy of a patch can be?
+
+# %% tags=["exercise", "remove-output"]
+largest = ...
+
+check(largest, losses.entropy(torch.full((1, 5, 48, 48), 1 / 5)))
+
+# %% [markdown]
+# <details>
+# <summary>Solution</summary>
+#
+# ```python
+# largest = np.log(5)
+# ```
+#
+# Flat maps reach it. They cost nothing in total variation, which is why the two losses come as a
+# pair.
+#
+# </details>
+
+# %% [markdown]
+# **2. Cheat on presence.** Return maps (1, 5, 12, 12) on which foreground presence is 0, although
+# three quarters of the photo are background.
+
+
+# %% tags=["exercise", "remove-output"]
+def cheating_maps():
+    return ...
+
+
+answer = cheating_maps()
+if answer is not ...:
+    answer = torch.stack([losses.foreground_presence(answer), answer[0, 4].mean()])
+check(answer, [0, 0.75])
+
+# %% [markdown]
+# <details>
+# <summary>Solution</summary>
+#
+# ```python
+# def cheating_maps():
+#     labels = torch.full((1, 12, 12), 4)
+#     for part in range(4):
+#         labels[0, :3, 3 * part : 3 * part + 3] = part
+#     return F.one_hot(labels, 5).permute(0, 3, 1, 2).float()
+# ```
+#
+# One window of 3×3 patches for each part is enough, in one photo of the whole batch. The loss keeps
+# a part alive, but does not make it useful.
+#
+# </details>

@@ -2,9 +2,9 @@
 # jupyter:
 #   jupytext:
 #     formats: ipynb,py:percent
-#     notebook_metadata_filter: pdisco,-jupytext.text_representation.jupytext_version
+#     notebook_metadata_filter: pdisco,-jupytext.text_representation
 #   kernelspec:
-#     display_name: Python 3
+#     display_name: Python 3 (ipykernel)
 #     language: python
 #     name: python3
 # ---
@@ -18,18 +18,14 @@
 head = "critters"
 
 # %% tags=["hide-input"]
-import sys
-
 import seaborn as sns
 import torch
 import torch.nn.functional as F
 from matplotlib.figure import Figure
 
-sys.path += [".", ".."]
 import pdisco
-from experiments import demos
-from pdisco._support.notebook import source
-from pdisco.display import figures
+from pdisco.display import demos, figures
+from pdisco.display.chapters import check, source
 from pdisco.model import attention_maps, part_vectors, similarity
 
 figures.use_style()
@@ -58,7 +54,9 @@ figures.show(
 source(similarity, attention_maps)
 
 # %% [markdown]
-# Here are the maps of a model that was trained on `critters`.
+# Here are the maps of a model for `critters`. Its prototypes come from the clusters of the last
+# chapter, and training has hardly moved them. [Later](emergence.ipynb) we watch prototypes being
+# learned from nothing.
 
 # %%
 model = pdisco.load(head)
@@ -146,5 +144,63 @@ figures.show(
 # ## Recap
 #
 # Two matrix products take us from a grid of features to $K+1$ maps and $K+1$ vectors, and the only
-# parameters so far are the prototypes. The classifier sees nothing but the vectors. That is how
-# class labels come to shape the maps: a part earns its place by pooling something that helps.
+# parameters so far are the prototypes. The classifier sees nothing but the vectors, so a gradient
+# from the class labels can reach the maps. It did not make the maps on this page, though: those we
+# owe to k-means.
+
+# %% [markdown]
+# ## Exercises
+#
+# Download this page as a notebook to try them. Put your answer in place of the dots, and run the
+# cell: `check` says whether it is right.
+
+# %% [markdown]
+# **1. Equation (2) as printed.** The library never computes a distance. Write the maps (B, K+1, H,
+# W) with real squared distances and no noise, and see that they are the same.
+
+
+# %% tags=["exercise", "remove-output"]
+def printed_maps(z, prototypes):
+    return ...
+
+
+check(printed_maps(z, model.head.prototypes), maps, tolerance=0.02)
+
+# %% [markdown]
+# <details>
+# <summary>Solution</summary>
+#
+# ```python
+# def printed_maps(z, prototypes):
+#     differences = z[:, None] - prototypes[:, :, None, None]  # B, K+1, D, H, W
+#     return (-differences.square().sum(2)).softmax(1)
+# ```
+#
+# This holds a tensor K+1 times the size of `z`. The library expands the square, drops the term that
+# all parts share, and is left with one matrix product.
+#
+# </details>
+
+# %% [markdown]
+# **2. A fair draw.** A patch has the logits 2, 1 and 0 for three parts. Under Gumbel noise, in what
+# share of the draws does the first part win?
+
+# %% tags=["exercise", "remove-output"]
+share = ...
+
+noise = -(-torch.rand(200_000, 3).log()).log()
+winners = (torch.tensor([2.0, 1, 0]) + noise).argmax(1)
+check(share, (winners == 0).float().mean(), tolerance=0.015)
+
+# %% [markdown]
+# <details>
+# <summary>Solution</summary>
+#
+# ```python
+# share = torch.tensor([2.0, 1, 0]).softmax(0)[0]
+# ```
+#
+# About two thirds: its probability under the softmax. Even the last part wins 9% of the draws, and
+# so keeps getting a gradient.
+#
+# </details>

@@ -2,9 +2,9 @@
 # jupyter:
 #   jupytext:
 #     formats: ipynb,py:percent
-#     notebook_metadata_filter: pdisco,-jupytext.text_representation.jupytext_version
+#     notebook_metadata_filter: pdisco,-jupytext.text_representation
 #   kernelspec:
-#     display_name: Python 3
+#     display_name: Python 3 (ipykernel)
 #     language: python
 #     name: python3
 # ---
@@ -29,8 +29,8 @@ import torch.nn.functional as F
 from matplotlib.figure import Figure
 
 import pdisco
-from pdisco._support.notebook import source
 from pdisco.display import figures
+from pdisco.display.chapters import check, source
 from pdisco.model import Head, Modulation, drop_parts, part_vectors
 
 figures.use_style()
@@ -78,6 +78,11 @@ figures.show(
 # %% [markdown]
 # Parts of one creature have much in common, and modulation learns to set them apart.
 #
+# The code has a second kind, `joint`, which is what the authors really ran. It divides each pooled
+# sum by the area of the photo and not of the part, and standardises all the vectors together. Their
+# loss weights belong to it, so the `frozen` and `paper` [recipes](../book/manual/differences.md)
+# use it.
+#
 # ## The parts vote
 #
 # A linear layer $W$ scores each part's vector, and the logits are the mean of these votes. The
@@ -107,7 +112,7 @@ figures.show(
 # %% [markdown]
 # ## Dropout makes every part count
 #
-# If the head alone gave the class away, the other parts would get no signal and could wander off.
+# If a creature's head alone gave its class away, the other parts would get no signal.
 # So in training, each part's whole vector is hidden with a probability $q$ of 0.3:
 #
 # $$\tilde v^k = \frac{d^k}{1 - q} \, v_m^k, \qquad d^k \sim \mathrm{Bernoulli}(1 - q) \tag{7}$$
@@ -143,3 +148,60 @@ figures.show(
 # That is the whole model. Modulation lets one classifier read each part in its own way, and
 # dropout makes each part carry evidence by itself. Nothing so far says what a part should *look*
 # like, which is the business of the next two chapters.
+
+# %% [markdown]
+# ## Exercises
+#
+# Download this page as a notebook to try them. Put your answer in place of the dots, and run the
+# cell: `check` says whether it is right.
+
+# %% [markdown]
+# **1. Equation (5) by hand.** Modulate the vectors (B, K+1, D) with the scales `w` and shifts `b`
+# (K+1, D). Take $\epsilon = 10^{-5}$, and the variance that divides by $D$.
+
+
+# %% tags=["exercise", "remove-output"]
+def modulate(v, w, b):
+    return ...
+
+
+layer = Modulation(K, v.shape[2], "per_part")
+layer.load_state_dict(model.head.modulation.state_dict())
+check(modulate(v, layer.weight, layer.bias), layer(v))
+
+# %% [markdown]
+# <details>
+# <summary>Solution</summary>
+#
+# ```python
+# def modulate(v, w, b):
+#     variance = v.var(2, correction=0, keepdim=True)
+#     return (v - v.mean(2, keepdim=True)) / (variance + 1e-5).sqrt() * w + b
+# ```
+#
+# Standardising forgets the length of each vector. So the vote of a part of three patches is as loud
+# as that of a part of a hundred.
+#
+# </details>
+
+# %% [markdown]
+# **2. Nobody votes.** With four parts and $q = 0.3$, how likely is it that dropout hides every part
+# of a photo?
+
+# %% tags=["exercise", "remove-output"]
+chance = ...
+
+kept = drop_parts(torch.ones(1_000_000, 4, 1), 0.3)
+check(chance, (kept.sum(1) == 0).float().mean(), tolerance=0.03)
+
+# %% [markdown]
+# <details>
+# <summary>Solution</summary>
+#
+# ```python
+# chance = 0.3**4
+# ```
+#
+# Under 1%, and that photo then teaches the classifier nothing. With two parts it is 9%.
+#
+# </details>

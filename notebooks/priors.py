@@ -2,9 +2,9 @@
 # jupyter:
 #   jupytext:
 #     formats: ipynb,py:percent
-#     notebook_metadata_filter: pdisco,-jupytext.text_representation.jupytext_version
+#     notebook_metadata_filter: pdisco,-jupytext.text_representation
 #   kernelspec:
-#     display_name: Python 3
+#     display_name: Python 3 (ipykernel)
 #     language: python
 #     name: python3
 # ---
@@ -17,18 +17,14 @@
 # than earlier work did. This chapter needs no network: we draw the maps by hand.
 
 # %% tags=["hide-input"]
-import sys
-
 import pandas as pd
 import seaborn as sns
 import torch
 from matplotlib.figure import Figure
 
-sys.path += [".", ".."]
-from experiments import demos
 from pdisco import losses
-from pdisco._support.notebook import source
-from pdisco.display import figures
+from pdisco.display import demos, figures
+from pdisco.display.chapters import check, source
 
 figures.use_style()
 shapes = demos.shapes()
@@ -86,8 +82,11 @@ figure = Figure((7, 3))
 long = costs.stack().rename_axis(["shape", "prior"]).reset_index(name="cost")
 axes = sns.barplot(long, x="shape", y="cost", hue="prior", ax=figure.subplots())
 axes.set(ylabel="cost, in discs")
-for bars in axes.containers:
+for bars, hatch in zip(axes.containers, ("", "//"), strict=True):
+    for bar in bars:
+        bar.set_hatch(hatch)
     axes.bar_label(bars, fmt="%.1f")
+axes.legend(axes.containers, list(priors))
 figures.show(
     figure,
     "Each loss on each shape, as a multiple of what it charges the disc.",
@@ -138,8 +137,8 @@ source(demos.descend)
 # %% tags=["hide-input"]
 rows = {
     f"{name.split()[0]} × {weight}": [demos.descend(loss, weight, a) for a in shapes.values()]
-    for (name, loss), weights in zip(priors.items(), [(0.2, 1), (6, 30)], strict=True)
-    for weight in weights
+    for name, loss in priors.items()
+    for weight in demos.WEIGHTS[name]
 }
 titles = [title.replace("total", "total var.") for title in rows]
 figures.show(
@@ -154,6 +153,18 @@ figures.show(
 # the thin ones too. Concentration eats the wings and the snake from their tips inwards, and grows a
 # blob where there was nothing, while the speckle near the centre survives.
 #
+# ## Try it yourself
+#
+# Pick a shape or paint your own, and read what each loss charges for it. Then let one descend.
+#
+# - Clear the grid, and paint two blobs: first close together, then far apart. Which loss notices?
+# - Erase a hole in the middle of the disc. Which loss minds more?
+# - Let a strong total variation descend on the snake, and then on the wings.
+
+# %% tags=["remove-input"]
+demos.playground()
+
+# %% [markdown]
 # ## Total variation has a price too
 #
 # On a hard map, total variation is the length of the boundary. Stretch a bar of fixed area, or move
@@ -163,9 +174,9 @@ figures.show(
 figure = Figure((8, 3))
 families = {"length of a bar of 64 patches": demos.bars(), "gap between two squares": demos.pairs()}
 for axes, (label, family) in zip(figure.subplots(1, 2), families.items(), strict=True):
-    for name, loss in priors.items():
+    for (name, loss), marker in zip(priors.items(), "os", strict=True):
         values = torch.stack([loss(as_maps(a)) for a in family.values()])
-        sns.lineplot(x=list(family), y=values / values[0], label=name, marker="o", ax=axes)
+        sns.lineplot(x=list(family), y=values / values[0], label=name, marker=marker, ax=axes)
     axes.set(xlabel=f"{label} (patches)", ylabel="cost, against the first", yscale="log")
     axes.yaxis.set_major_formatter("{x:g}")
 figures.show(
@@ -181,4 +192,58 @@ figures.show(
 # Concentration charges for spread, and grows with the *square* of a part's extent. Total variation
 # charges for boundary, grows only in proportion to length, and ignores the distance between pieces.
 # So it should be kinder to wings, and less unkind to tails. Whether that makes for better parts in
-# a trained model is a matter for experiment, and [the ablation](ablation.ipynb) is that experiment.
+# a trained model is a matter for experiment. You can [watch one](emergence.ipynb), and read
+# [many](ablation.ipynb). In training, the [parameter](../book/manual/parameters.md) `prior` chooses
+# between the two, and you can [bring your own](../book/manual/extending.md).
+
+# %% [markdown]
+# ## Exercises
+#
+# Download this page as a notebook to try them. Put your answer in place of the dots, and run the
+# cell: `check` says whether it is right.
+
+# %% [markdown]
+# **1. The price of a square.** A part is a square of 8×8 patches in the middle of a 48×48 grid.
+# Work out its total variation from equation (9). Remember the background's map.
+
+# %% tags=["exercise", "remove-output"]
+price = ...
+
+square = torch.zeros(48, 48)
+square[20:28, 20:28] = 1
+check(price, losses.total_variation(as_maps(square)))
+
+# %% [markdown]
+# <details>
+# <summary>Solution</summary>
+#
+# ```python
+# price = 2 * (4 * 8) / 48**2
+# ```
+#
+# The outline is 32 patches long, and it shows in two maps.
+#
+# </details>
+
+# %% [markdown]
+# **2. A finer grid.** Show the same photo at twice the size, so that the square has 16×16 patches
+# of 96×96. By what factor does its total variation change?
+
+# %% tags=["exercise", "remove-output"]
+factor = ...
+
+finer = square.repeat_interleave(2, 0).repeat_interleave(2, 1)
+check(factor, losses.total_variation(as_maps(finer)) / losses.total_variation(as_maps(square)))
+
+# %% [markdown]
+# <details>
+# <summary>Solution</summary>
+#
+# ```python
+# factor = 1 / 2
+# ```
+#
+# The outline doubles, but the loss divides by four times as many patches. So the same weight is a
+# milder prior on a larger image.
+#
+# </details>

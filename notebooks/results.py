@@ -2,9 +2,9 @@
 # jupyter:
 #   jupytext:
 #     formats: ipynb,py:percent
-#     notebook_metadata_filter: pdisco,-jupytext.text_representation.jupytext_version
+#     notebook_metadata_filter: pdisco,-jupytext.text_representation
 #   kernelspec:
-#     display_name: Python 3
+#     display_name: Python 3 (ipykernel)
 #     language: python
 #     name: python3
 # ---
@@ -17,9 +17,9 @@
 # over seeds. The defaults were chosen on validation photos, and then scored on the test split.
 
 # %% tags=["hide-input"]
-import sys
+from pdisco.display.chapters import find_recorded_runs
 
-sys.path += [".", ".."]
+find_recorded_runs()
 from experiments import charts, headline, plan, records
 from experiments.summaries import paired, show, signed, summary, tell, where
 from pdisco.display import figures

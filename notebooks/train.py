@@ -2,9 +2,9 @@
 # jupyter:
 #   jupytext:
 #     formats: ipynb,py:percent
-#     notebook_metadata_filter: pdisco,-jupytext.text_representation.jupytext_version
+#     notebook_metadata_filter: pdisco,-jupytext.text_representation
 #   kernelspec:
-#     display_name: Python 3
+#     display_name: Python 3 (ipykernel)
 #     language: python
 #     name: python3
 #   pdisco:
@@ -15,9 +15,10 @@
 # # Training
 #
 # Here the pieces come together. This notebook shows a model some photos and their class labels,
-# never a mask or a keypoint, and then looks at the parts that it has found.
+# never a mask or a keypoint. Then it looks at the parts, both before and after training.
 #
-# It is also the way to train from a terminal. Any parameter below can follow `-p`:
+# It is also the way to train from a terminal. Any [parameter](../book/manual/parameters.md) can
+# follow `-p`:
 #
 # ```bash
 # papermill notebooks/train.ipynb -p dataset flowers -p parts 4 -p prior tv
@@ -25,25 +26,32 @@
 #
 # ## Parameters
 #
-# The *recipe* fills in whatever is left at `None`. The `fast` recipe freezes the backbone, so each
-# photo goes through it once and the features are kept on disk; what is left to train is so small
-# that a laptop does it in seconds. The `paper` recipe is the published one, and wants a GPU.
+# The *recipe* fills in whatever is left at `None`.
+#
+# - `fast` is ours, and runs below. It starts from k-means and trains for seconds.
+# - `frozen` is the paper's training from a random start, with the backbone frozen. It is the one
+#   that [you watched](emergence.ipynb), and the one to take if you want to see the losses work.
+# - `paper` also trains a little of the backbone, and wants a GPU.
+#
+# The first two send each view of a photo through the backbone once, and keep its features on disk.
 
 # %% tags=["parameters"]
 dataset = "critters"  # or flowers, cub, nabirds, partimagenet_ood, partimagenet_seg, or a folder
-recipe = "fast"  # or paper
+recipe = "fast"  # or frozen, or paper
 parts = 4  # K
-prior = "tv"  # or concentration, or none
+prior = "tv"  # or concentration, none, or module:function
 seed = 0
 split = None  # score on test, or on val when tuning
 data_dir = None
 out = None  # the run folder
+overwrite = None
 
 # The model
 backbone = None
 freeze_backbone = None
 image_size = None
 views = None
+pairs = None
 prototype_start = None
 modulation = None
 gumbel = None
@@ -58,6 +66,7 @@ background_presence_weight = None
 foreground_presence_weight = None
 orthogonality_weight = None
 equivariance_weight = None
+prior_weight = None
 
 # The optimiser
 epochs = None
@@ -76,6 +85,10 @@ accumulation = None
 processes = None
 workers = None
 
+# Following the run
+on_epoch = None
+log_with = None
+
 # %%
 import pdisco
 from pdisco._support.notebook import parameters
@@ -85,10 +98,12 @@ config = pdisco.Config(**parameters(globals(), pdisco.Config.model_fields))
 # %% tags=["hide-input"]
 import pandas as pd
 
-from pdisco import training
 from pdisco.display import figures
+from pdisco.display.chapters import source, tell
+from pdisco.objective import Objective
+from pdisco.training import illustrations, preparation, step, whole_run
 
-training.check(config)
+preparation.check(config)
 figures.use_style()
 
 # %% [markdown]
@@ -108,21 +123,45 @@ figures.show(
 )
 
 # %% [markdown]
-# ## The objective
+# ## The start
 #
-# A step shows the model a batch of photos $x$ and a warped copy $Tx$ of each, and descends a
-# weighted sum of the losses $\mathcal{L}_n$ from the last two chapters:
+# The paper starts its prototypes at random. `fast` takes a short cut: it clusters the patches of
+# some training photos, as in [the first chapter](features.ipynb), and uses no labels to do so.
+#
+# 1. Two clusters split object from background. The one at the rim of the photos is the background.
+# 2. K-means divides the object's patches into K clusters.
+# 3. We solve for prototypes whose maps come as near to those clusters as they can.
+
+# %% tags=["remove-input", "remove-stderr"]
+if config.dataset == "critters" and config.prototype_start == "kmeans":
+    figures.show(
+        illustrations.kmeans_steps(config, data),
+        "The three steps of the k-means start, on a few photos. No loss has acted yet.",
+        alt="Creatures in three rows: cut out from the background, divided into clusters, and "
+        "under the maps of the prototypes, which look much like the clusters.",
+    )
+
+# %% [markdown]
+# ## One step
+#
+# A step shows the model a batch of photos $x$ and a warped copy $Tx$ of each. The objective turns
+# them into the losses $\mathcal{L}_n$ of the earlier chapters.
+
+# %% tags=["remove-input"]
+source(Objective.forward)
+
+# %% [markdown]
+# The step then descends their weighted sum:
 #
 # $$\mathcal{L} = \sum_n \lambda_n \mathcal{L}_n \tag{15}$$
 
 # %% tags=["remove-input"]
-from pdisco._support.notebook import source
-from pdisco.objective import Objective
-
-source(Objective.forward)
+source(step.train_step)
 
 # %% [markdown]
-# These are the weights $\lambda_n$ of this run.
+# A batch comes in one piece, unless `accumulation` cuts it up to save memory. The rest of training
+# is a loop around this step, which halves the learning rates now and then. These are the weights
+# $\lambda_n$ of this run.
 
 # %%
 pd.Series(config.loss_weights, name="weight").to_frame()
@@ -130,8 +169,8 @@ pd.Series(config.loss_weights, name="weight").to_frame()
 # %% [markdown]
 # ## The run
 #
-# One call computes the features, starts the prototypes, trains, scores, and writes a run folder.
-# It reports its progress in the terminal. If it is interrupted, the same call carries on.
+# One call computes the features, starts the prototypes, trains, scores, and writes a
+# [run folder](../book/manual/runs.md). If it is interrupted, the same call carries on.
 
 # %% tags=["remove-stderr"]
 run = pdisco.train(config)
@@ -152,27 +191,34 @@ if config.epochs:
 # %% [markdown]
 # ## The scores
 #
-# The metrics follow from the ground truth that the data set has, and all but the counts are in
-# percent. *Foreground IoU* is the overlap between all the parts together and the true object. *NMI*
-# and *ARI* say how well the discovered parts agree with the true parts or keypoints, whatever their
-# numbering. The *keypoint error* is how far a linear map from the parts' centres misses the
-# keypoints, so there lower is better.
+# The [metrics](../book/manual/datasets.md#metrics) follow from the ground truth that the data set
+# has, and all but the counts are in percent.
+#
+# - *Top-1* is the share of photos that get the right class.
+# - *Foreground IoU* is the overlap between all the parts together and the true object.
+# - *NMI* and *ARI* say how well the parts agree with the true parts, whatever their numbering.
+# - *Moved* is the share of the foreground that training gave to another part than the start did.
+#
+# To see what training adds, we score the start as well. It has no classifier yet, and so no top-1.
 
-# %%
-run.scores.to_frame("value").style.format(precision=1)
+# %% tags=["hide-input", "remove-stderr"]
+illustrations.before_and_after(run, config, data).style.format(precision=1, na_rep="")
+
+# %% tags=["remove-input"]
+tell(whole_run.movement(run))
 
 # %% [markdown]
 # ## The parts
 #
-# These photos were not trained on, and are taken at even steps through the classes. A part has the
-# same colour in each. Look for two things: whether a colour means the same thing from one photo to
-# the next, and whether the dark background keeps off the object.
+# These photos were not trained on, and are taken at even steps through the classes. Does a colour
+# mean the same thing from one photo to the next? Does the dark background keep off the object? And
+# can you tell the last row from the one above it?
 
-# %%
+# %% tags=["hide-input"]
 figures.show(
-    figures.part_maps(run.model, data.splits(config.split)[1]),
-    "Unseen photos, and under each the likeliest part at every pixel.",
-    alt="Rows of photos, each above a copy in which the discovered parts are tinted.",
+    illustrations.parts_before_and_after(run.model, data.splits(config.split)[1]),
+    "Unseen photos, and the likeliest part at every pixel, before and after training.",
+    alt="A row of photos, above copies that are tinted by part at the start and after training.",
 )
 
 # %% [markdown]
@@ -188,7 +234,10 @@ shapes.rename_axis("part").round(1)
 # %% [markdown]
 # ## Recap
 #
-# Class labels and a handful of mild losses are enough to turn a backbone's patch features into
-# parts. The run folder now holds the model: `pdisco.load(run.folder)` opens it,
-# `pdisco.explore(run.folder, photos)` lets you poke at it, and `pdisco predict` applies it to
-# photos of your own.
+# Training is one short step, repeated. But in the `fast` recipe the parts are the work of the
+# backbone and the k-means start. Its prototypes learn so slowly that the losses only trim them, and
+# what training adds is the classifier. With `recipe=frozen`, the losses do all of the work.
+#
+# The run folder now holds the model. [`pdisco.load`](../book/manual/api.md) opens it,
+# [`pdisco.explore`](explore.ipynb) lets you poke at it, and
+# [`pdisco predict`](../book/manual/photos.md) applies it to photos of your own.

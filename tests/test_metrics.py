@@ -72,3 +72,10 @@ def test_pairs_count_only_when_visible_and_far_apart():
     points = np.array([[[0, 0], [30, 40]]] * 4 + [[[0, 0], [3, 4]]])
     visible = np.array([[True, True]] * 3 + [[True, False], [True, True]])
     assert part_shapes.shared_pairs(labels, points, visible, background=4, apart=20) == (1, 3)
+
+
+def test_a_pixels_part_comes_from_bilinear_upsampling():
+    # The first part falls from 0.95 to 0.45 between the patches' centres, and crosses 0.5 late.
+    first = torch.tensor([[[[0.95, 0.45]]]])
+    labels = metrics.part_labels(torch.cat([first, 1 - first], 1), (1, 20))
+    assert labels.flatten().tolist() == [0] * 14 + [1] * 6

@@ -159,3 +159,16 @@ def test_the_losses_see_every_part_but_the_classifier_only_those_kept():
     training, evaluation = model.head.train()(batch.x), model.head.eval()(batch.x)
     assert training.vectors.equal(evaluation.vectors)
     assert not training.logits.equal(evaluation.logits)
+
+
+def test_the_seed_chooses_the_order():
+    first, second = (epochs.plan_epoch(Config(seed=seed), 32, 0, 0) for seed in (0, 1))
+    assert first != second
+
+
+def test_the_random_start_is_the_published_one():
+    torch.manual_seed(0)
+    head = Head(400, 9, 20)
+    ends = head.prototypes.min().item(), head.prototypes.max().item()
+    assert ends == pytest.approx((-1 / 20, 1 / 20), rel=0.01)
+    assert head.classifier.std().item() == pytest.approx(0.02, rel=0.05)

@@ -45,10 +45,8 @@ jobs:
           path: |
             ~/.cache/pdisco
             ~/.cache/huggingface
-          key: data-${{ hashFiles('pdisco/data/download.py') }}
-      - run: make install
-      - run: .venv/bin/pdisco download flowers cub
-      - run: make book
+          key: data-${{ hashFiles('pdisco/catalogue.py') }}
+      - run: make book-with-photos
       - uses: actions/upload-pages-artifact@v3
         with:
           path: _build/html

@@ -37,16 +37,21 @@ def from_kmeans(features: Features, train: Sequence[Sample], parts: int, seed: i
 
 def from_patches(x: Tensor, parts: int, seed: int) -> Tensor:
     """Patches (B, H, W, D) → prototypes (K+1, D)."""
+    return clusters_and_prototypes(x, parts, seed)[1]
+
+
+def clusters_and_prototypes(x: Tensor, parts: int, seed: int) -> tuple[Tensor, Tensor]:
+    """Patches (B, H, W, D) → their clusters (B, H, W), and prototypes that imitate those."""
     # With several threads, sums come in any order. Plain photos draw warnings of equal patches.
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
         some = _some(x.flatten(0, 2))
         pca = PCA(min(COMPONENTS, *some.shape), random_state=seed).fit(some)
         mean, axes = torch.tensor(pca.mean_), torch.tensor(pca.components_)
         y = x @ axes.T - mean @ axes.T
-        labels = cluster(y, parts, seed).flatten()
-    w, b = _discriminants(y.flatten(0, 2), labels, parts + 1)
+        labels = cluster(y, parts, seed)
+    w, b = _discriminants(y.flatten(0, 2), labels.flatten(), parts + 1)
     scale = LOGIT_SPREAD / (y @ w.T).std().clamp(min=1e-6)
-    return mean + _as_prototypes(scale * w, scale * b) @ axes
+    return labels, mean + _as_prototypes(scale * w, scale * b) @ axes
 
 
 def cluster(y: Tensor, parts: int, seed: int) -> Tensor:

@@ -60,8 +60,8 @@ def movement(run: Run) -> str:
     lines = f"Training changed the part of {moved:.1f}% of the foreground.\n"
     if moved < HARDLY_MOVED and config.prior != "none":
         lines += (
-            f"These parts are still their start, so prior={config.prior} could hardly act: "
-            "to see it work, use recipe=frozen with its own start and rates.\n"
+            f"These parts are still those of the start, so prior={config.prior} could hardly act. "
+            "To see it work, use recipe=frozen with its own start and rates.\n"
         )
     return lines
 
