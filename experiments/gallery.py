@@ -116,7 +116,9 @@ def draw_cover(results: Path) -> None:
     side, gap = figures.SIDE, 8
     cover = Image.new("RGB", (3 * side + 2 * gap, 2 * side + gap), "white")
     for i, (head, photo) in enumerate(pairs):
-        maps = figures.look(pdisco.load(head), [photo]).maps[0]
+        packaged = results / "heads" / f"{head}.safetensors"
+        model = pdisco.load(packaged if packaged.exists() else head)
+        maps = figures.look(model, [photo]).maps[0]
         cover.paste(views.centre_crop(photo, side), (i * (side + gap), 0))
         cover.paste(figures.tinted(photo, maps), (i * (side + gap), side + gap))
     cover.save(results / "cover.webp", quality=85)

@@ -1,24 +1,58 @@
 """The built book, page by page in real Chromium. With samples it is built with their photos."""
 
+import json
 import os
+import re
 import shutil
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
 import pytest
 import yaml
+from playwright.sync_api import expect
 
 from helpers import BIN, ROOT, call, environment
 
 TOC = yaml.safe_load((ROOT / "_toc.yml").read_bytes())
 PAGES = [TOC["root"], *(c["file"] for part in TOC["parts"] for c in part["chapters"])]
 SOURCES = ("_config.yml", "_toc.yml", "Makefile", "pyproject.toml")
+PHONE = {"width": 390, "height": 800}
+
+# Each finds what a reader on a phone could not get at.
+FAULTS = {
+    "an equation is cut off": """[...document.querySelectorAll('article div.math')].filter(box => {
+        const seen = () => box.getBoundingClientRect();
+        const parts = [...box.querySelectorAll('mjx-container mjx-c')];
+        const edges = side => parts.map(part => part.getBoundingClientRect()[side]);
+        const left = Math.min(...edges('left')) < seen().left - 1;
+        box.scrollLeft = 1e4;
+        const scrolls = getComputedStyle(box).overflowX === 'auto';
+        const right = Math.max(...edges('right')) > seen().right + 1;
+        return left || right || (box.scrollLeft && !scrolls) || !parts.length;
+    })""",
+    "something scrolls with no cue": """[...document.querySelectorAll('article *')].filter(box =>
+        (box.matches('div.math, table') || box.querySelector(':scope > table'))
+        && !box.closest('.pdisco-explorer') && box.scrollWidth > box.clientWidth + 1
+        && !box.previousElementSibling?.matches('.cue:not([hidden])'))""",
+    "row labels scroll away": """[...document.querySelectorAll('article table')].filter(table => {
+        const box = table.parentNode, label = table.querySelector('tbody tr > *');
+        box.scrollLeft = 1e4;
+        return label && label.getBoundingClientRect().left < box.getBoundingClientRect().left - 1;
+    })""",
+    "a short name is broken": """[...document.querySelectorAll('article td .pre')].filter(name =>
+        name.textContent.length < 20 && name.getClientRects().length > 1)""",
+    "a shrunk figure does not open": """[...document.querySelectorAll('article figure img')]
+        .filter(image => image.clientWidth < 0.7 * image.naturalWidth
+            && !image.nextElementSibling?.matches('.zoom:not([hidden])'))""",
+}
 
 pytestmark = pytest.mark.hub
 
 
 @pytest.fixture(scope="module")
 def book(tmp_path_factory):
+    if built := os.environ.get("PDISCO_BUILT_BOOK"):
+        return Path(built)
     root = tmp_path_factory.mktemp("book")
     for folder in ("book", "notebooks", "experiments"):
         shutil.copytree(ROOT / folder, root / folder)
@@ -31,12 +65,17 @@ def book(tmp_path_factory):
     return root / "_build" / "html"
 
 
+def visit(tab, book, name, on_a_phone=False):
+    if on_a_phone:
+        tab.set_viewport_size(PHONE)
+    tab.goto((book / f"{name}.html").as_uri())
+    tab.wait_for_selector("html[data-ready]")
+
+
 @pytest.mark.parametrize("name", PAGES)
 def test_a_page_is_whole(book, tab, name):
-    path = book / f"{name}.html"
-    assert path.stat().st_size < 5e6
-    tab.goto(path.as_uri())
-    tab.evaluate("window.MathJax?.startup?.promise")
+    assert (book / f"{name}.html").stat().st_size < 5e6
+    visit(tab, book, name)
     assert tab.locator(".math:not(:has(mjx-container)), mjx-merror").count() == 0
     prose = tab.locator("article p, article td").all_inner_texts()
     assert not [text for text in prose if "$$" in text or "\\math" in text or "nan" in text.split()]
@@ -50,19 +89,60 @@ def test_a_page_is_whole(book, tab, name):
             assert target.exists()
             assert not link.fragment or f'id="{unquote(link.fragment)}"' in target.read_text()
 
-    tab.set_viewport_size({"width": 390, "height": 800})
-    assert tab.evaluate("document.documentElement.scrollWidth") <= 390
+    tab.set_viewport_size(PHONE)
+    tab.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+    assert tab.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+    for fault, finder in FAULTS.items():
+        assert not tab.evaluate(f"{finder}.map(node => node.outerHTML.slice(0, 200))"), fault
 
 
 def test_the_explorer_works_in_the_book(book, tab, try_each_control):
-    tab.goto((book / "notebooks" / "explore.html").as_uri())
+    visit(tab, book, "notebooks/explore")
     try_each_control(tab.locator(".pdisco-explorer").nth(1))
     assert tab.url.endswith("explore.html")  # The arrow keys did not turn the page.
 
 
-def test_the_menu_opens_on_a_phone(book, tab):
-    tab.set_viewport_size({"width": 390, "height": 800})
-    tab.goto((book / "notebooks" / "intro.html").as_uri())
+@pytest.mark.parametrize(("name", "control"), [("priors", "canvas"), ("emergence", "[name=frame]")])
+def test_the_other_widgets_keep_the_arrow_keys(book, tab, name, control):
+    visit(tab, book, f"notebooks/{name}")
+    tab.locator(f".pdisco-widget {control}").press("ArrowRight")
+    tab.locator(f".pdisco-widget {control}").press("ArrowRight")
+    assert tab.url.endswith(f"{name}.html")
+
+
+def test_the_menus_open_and_close_on_a_phone(book, tab):
+    visit(tab, book, "notebooks/intro", on_a_phone=True)
     tab.locator(".primary-toggle").last.click()
     tab.locator(".bd-docs-nav").get_by_text("Installing").click()
     tab.wait_for_url("**/install.html")
+    tab.wait_for_selector("html[data-ready]")
+    tab.locator(".secondary-toggle").last.click()
+    tab.locator("dialog[open]").get_by_text("As a package").click()
+    expect(tab.locator("dialog[open]")).to_have_count(0)
+    expect(tab.locator("#as-a-package h2")).to_be_in_viewport()
+
+
+def test_a_figure_opens_large_on_a_phone(book, tab):
+    visit(tab, book, "notebooks/results", on_a_phone=True)
+    tab.locator("article figure img").first.click()
+    large = tab.locator("dialog[open] img")
+    assert large.evaluate("image => image.clientWidth === image.naturalWidth")
+    tab.get_by_role("button", name="Close").click()
+    expect(tab.locator("dialog[open]")).to_have_count(0)
+
+
+def test_a_chapter_is_saved_from_a_book_on_disk(book, tab):
+    visit(tab, book, "notebooks/maps")
+    tab.locator(".dropdown-download-buttons > button").click()
+    with tab.expect_download() as download:
+        tab.locator(".btn-download-source-button").click()
+    assert download.value.suggested_filename == "maps.ipynb"
+    assert json.loads(download.value.path().read_bytes())["cells"]
+
+
+def test_solutions_are_folded(book, tab):
+    visit(tab, book, "notebooks/maps")
+    solution = tab.locator("details", has_text=re.compile(r"^\s*Solution")).first
+    expect(solution.locator("pre")).to_be_hidden()
+    solution.locator("summary").click()
+    expect(solution.locator("pre")).to_contain_text("def printed_maps")

@@ -5,15 +5,18 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import jupytext
 import nbformat
 import pytest
 import torch
+from jupyter_client.kernelspec import get_kernel_spec
 from playwright.sync_api import expect
 
 import pdisco
-from helpers import BIN, PATIENCE, TINY, environment, picture, wait_for, write_photos
+from helpers import BIN, PATIENCE, ROOT, TINY, environment, picture, wait_for, write_photos
 from pdisco import PdiscoError
 from pdisco.data import views
+from pdisco.storage import weights
 
 MARKUP = "<img src=x onerror=alert(1)>"
 expect.set_options(timeout=120_000)
@@ -61,6 +64,56 @@ def test_the_page_shows_the_models_own_numbers(static, run):
     assert float(likeliest[:-1]) == pytest.approx(100 * float(maps[0, :, 0, 0].max()), abs=0.6)
 
 
+def test_ticks_last_a_click_pins_and_no_parts_rank_no_classes(static):
+    panel = static.locator(".panel").first
+    panel.locator("[type=checkbox]").first.uncheck()
+    static.locator("[name=photo]").select_option("second")
+    expect(static.locator(".original img")).to_have_attribute("alt", "The photo second")
+    assert [box.is_checked() for box in panel.locator("[type=checkbox]").all()] == [
+        False,
+        True,
+        True,
+    ]
+
+    canvas, readout = panel.locator("canvas"), panel.locator(".readout")
+    canvas.click(position={"x": 5, "y": 5})
+    canvas.hover(position={"x": 200, "y": 200})
+    expect(readout).to_contain_text("Row 1, column 1, pinned")
+    canvas.click(position={"x": 5, "y": 5})
+    canvas.hover(position={"x": 200, "y": 200})
+    expect(readout).not_to_contain_text("Row 1,")
+
+    for box in panel.locator("[type=checkbox]").all():
+        box.uncheck()
+    expect(panel.locator(".classes")).to_have_text(
+        "With no part ticked, nothing votes for a class."
+    )
+
+
+def test_any_error_is_told_and_a_path_is_not_sought_on_the_hub(run, monkeypatch):
+    explorer, sent = pdisco.explore([run.folder, run.folder], picture()), []
+    assert len({model["name"] for model in explorer.data["models"]}) == 2
+    monkeypatch.setattr(explorer, "send", sent.append)
+    monkeypatch.setattr(weights, "hf_hub_download", lambda *_: pytest.fail("asked the hub"))
+    explorer._receive(None, {"open": "runs/nothing"}, [])
+    assert sent[-1] == {"status": "There is no model runs/nothing."}
+    monkeypatch.setattr(weights, "load", lambda _: 1 / 0)
+    explorer._receive(None, {"open": "mine"}, [])
+    assert "mine could not be opened: ZeroDivisionError" in sent[-1]["status"]
+
+
+def test_saving_a_chapter_in_the_lab_leaves_its_script_alone(tmp_path):
+    for kind in ("py", "ipynb"):
+        shutil.copy(ROOT / "notebooks" / f"explore.{kind}", ".")
+    manager = jupytext.TextFileContentsManager(root_dir=str(tmp_path))
+    model = manager.get("explore.ipynb")
+    # What JupyterLab adds once the kernel has started.
+    model["content"].metadata.kernelspec.display_name = get_kernel_spec("python3").display_name
+    model["content"].metadata.language_info = {"name": "python", "version": "3.11"}
+    manager.save(model, "explore.ipynb")
+    assert Path("explore.py").read_text() == (ROOT / "notebooks" / "explore.py").read_text()
+
+
 def test_features_are_computed_once_a_photo(run):
     model, calls = pdisco.load(run.folder), []
     model.backbone.register_forward_hook(lambda *_: calls.append(1))
@@ -95,9 +148,11 @@ def test_the_live_widget(browser, lab, run, marked_up, photos, try_each_control)
     models, shown = [str(run.folder)] * 2, [str(photos / n / "0.png") for n in ("red", "blue")]
     cell = nbformat.v4.new_code_cell(f"import pdisco\npdisco.explore({models}, {shown})")
     kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
-    nbformat.write(nbformat.v4.new_notebook(cells=[cell], metadata=kernel), "live.ipynb")
+    Path("notebooks").mkdir()
+    shutil.copytree(marked_up.folder, "runs/myrun")
+    nbformat.write(nbformat.v4.new_notebook(cells=[cell], metadata=kernel), "notebooks/live.ipynb")
     page = browser.new_page(viewport={"width": 1400, "height": 1400})
-    page.goto(lab.format("lab/tree/live.ipynb"))
+    page.goto(lab.format("lab/tree/notebooks/live.ipynb"))
     expect(page.locator("#jp-main-statusbar")).to_contain_text("| Idle")
     page.get_by_role("menuitem", name="Run", exact=True).click()
     page.locator(".lm-Menu [data-command='runmenu:run-all']").click()
@@ -110,14 +165,26 @@ def test_the_live_widget(browser, lab, run, marked_up, photos, try_each_control)
     expect(explorer.locator("[name=photo]")).to_have_value("<b>mine.png")
     Path("broken.jpg").write_text("no photo")
     explorer.locator("[name=upload]").set_input_files("broken.jpg")
-    expect(explorer.locator(".status")).to_contain_text("not a")
+    status = explorer.locator(".status")
+    expect(status).to_contain_text("broken.jpg cannot be read")
 
-    shutil.copytree(marked_up.folder, "another run")
-    for folder, where, text in [
-        ("nowhere", ".status", "There is no model nowhere"),
-        ("another run", ".stage", MARKUP),
-    ]:
+    def open_folder(folder):
         explorer.locator("[name=run]").fill(folder)
         explorer.locator("[name=run]").press("Enter")
-        expect(explorer.locator(where)).to_contain_text(text)
+
+    open_folder("runs/myrun")
+    expect(explorer.locator(".stage")).to_contain_text(MARKUP)
+    open_folder("nowhere")
+    expect(status).to_contain_text("There is no model nowhere")
+    explorer.locator("[name=runs]").select_option("runs/myrun")
+    expect(status).to_be_empty()
+    expect(explorer.locator("[name=right] option")).to_have_count(3)
+
+    page.get_by_role("menuitem", name="Kernel", exact=True).click()
+    page.locator(".lm-Menu [data-command='kernelmenu:restart']").click()
+    page.locator(".jp-Dialog button.jp-mod-accept").click()
+    expect(page.locator("#jp-main-statusbar")).not_to_contain_text("| Idle")
+    expect(page.locator("#jp-main-statusbar")).to_contain_text("| Idle")
+    open_folder("runs/myrun")
+    expect(status).to_contain_text("if it was restarted, run this cell again")
     page.close()

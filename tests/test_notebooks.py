@@ -4,6 +4,7 @@ import ast
 import json
 import os
 import pty
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -18,14 +19,23 @@ import pdisco
 from experiments import plan, records
 from helpers import BIN, PATIENCE, ROOT, TINY, call, environment
 from pdisco._support.papermill_engine import VALUES
+from pdisco.display import chapters
 
 NOTEBOOKS = ROOT / "notebooks"
 NAMES = sorted(path.stem for path in NOTEBOOKS.glob("*.py"))
 STORED = str(ROOT / "tests" / "stored" / "format-1")
 TINY_HEADS = {
     **dict.fromkeys(("features", "maps", "modulation"), {"head": STORED}),  # noqa: RUF024
+    "compare": {
+        "settings": TINY | {"epochs": 1},
+        "seeds": 1,
+        "variants": {"a": {}, "b": {"parts": 2}},
+    },
     "explore": {"heads": {name: [STORED, STORED] for name in ("flowers", "birds", "critters")}},
 }
+
+
+METHOD = ["features", "maps", "modulation", "priors", "losses"]
 
 
 def options(**settings):
@@ -82,11 +92,43 @@ def test_each_pair_is_in_step(name):
     assert not outputs(notebook)
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if name != "train"])
+@pytest.mark.parametrize("name", [name for name in NAMES if name not in ("train", *METHOD)])
 def test_each_chapter_runs_without_data_sets_or_the_hub(name, monkeypatch):
     notebook = execute(name, monkeypatch, **TINY_HEADS.get(name, {}))
     assert "<img" in shown(notebook) or "pdisco-explorer" in shown(notebook)
     assert not [o.text for o in outputs(notebook) if o.get("name") == "stderr"]
+
+
+@pytest.mark.parametrize("name", METHOD)
+def test_a_method_chapter_runs_outside_the_clone_and_its_solutions_are_right(name, monkeypatch):
+    notebook, cells = nbformat.read(NOTEBOOKS / f"{name}.ipynb", 4), []
+    for cell, after in zip(notebook.cells, [*notebook.cells[1:], None], strict=True):
+        cells.append(cell)
+        if "exercise" in cell.metadata.get("tags", []):
+            (solution,) = re.findall(r"```python\n(.*?)```", after.source, re.DOTALL)
+            cells.append(nbformat.v4.new_code_cell(solution + cell.source.partition("...\n")[2]))
+    notebook.cells = cells
+    monkeypatch.setenv("PATH", environment()["PATH"])
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    ran = papermill.execute_notebook(notebook, None, TINY_HEADS.get(name, {}), progress_bar=False)
+    verdicts = re.findall(r"\*\*(Right|Not [a-z ]+)\.\*\*", shown(ran))
+    assert verdicts in (["Not tried yet", "Right"] * 2, ["Not tried yet", "Right"] * 3)
+    assert "<img" in shown(ran)
+    assert not [o.text for o in outputs(ran) if o.get("name") == "stderr"]
+
+
+def test_a_wrong_answer_is_not_called_right():
+    assert "shape is (2,)" in chapters.check([1, 2], 3).data
+    assert "Not yet" in chapters.check(0.5, 0.51).data
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_only_chapters_that_say_so_need_the_clone(name):
+    text = (NOTEBOOKS / f"{name}.py").read_text("utf-8")
+    assert "sys.path" not in text
+    assert (
+        ("from experiments" in text) == ("find_recorded_runs()" in text) == ("in a clone" in text)
+    )
 
 
 def test_the_ablation_runs_a_small_grid_and_skips_what_is_recorded(photos, monkeypatch):
@@ -122,6 +164,7 @@ def test_papermill_needs_no_output_path_in_a_terminal(train_notebook, photos):
     (folder,) = Path("runs").iterdir()
     for expected in ("Epoch 1/3", "Epoch 3/3", "top1", f"Run folder: {folder}"):
         assert expected in screen
+    assert "TCP" not in screen
     assert pdisco.Run(folder).config.gumbel is False
     assert shown(nbformat.read(folder / "train.ipynb", 4)).count("<figure>") == 3
 
@@ -131,6 +174,24 @@ def test_papermill_keeps_the_source_with_piped_stdin(train_notebook, photos):
     result = call(*command, stdin=None, input="")
     assert result.returncode == 0, result.stderr
     assert Path("here/train.ipynb").exists()
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [["-p", "prior", "None", "-p", "out", "2024_10"], ["-y", "{prior: None, out: 2024_10}"]],
+)
+def test_values_arrive_as_typed_and_a_pipe_gets_no_notebook(train_notebook, photos, typed):
+    settings = options(dataset=photos, views="None", **TINY)
+    result = call(BIN / "papermill", train_notebook, *typed, *settings)
+    assert (result.returncode, result.stdout) == (0, ""), result.stderr
+    assert pdisco.Run("2024_10").config.prior == "none"
+
+
+def test_a_notebook_without_a_run_folder_is_kept_under_runs(photos):
+    variants = json.dumps({"variants": {"a": {}}, "settings": TINY | {"dataset": str(photos)}})
+    result = call(BIN / "papermill", shutil.copy(NOTEBOOKS / "compare.ipynb", "."), "-y", variants)
+    assert (result.returncode, result.stdout) == (0, ""), result.stderr
+    assert "<figure>" in shown(nbformat.read("runs/compare.ipynb", 4))
 
 
 @pytest.mark.parametrize(

@@ -13,9 +13,11 @@ import pytest
 import yaml
 from torch.distributed.run import get_args_parser
 
+from book import generated
 from experiments import reproduce
 from helpers import ROOT, TINY, call, flags
-from pdisco import Config, cli, training
+from pdisco import Config, cli
+from pdisco.training import preparation
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
 
@@ -51,7 +53,13 @@ def test_the_command_for_each_published_row_is_accepted():
         assert arguments.pop("command") == "train"
         config = Config(**arguments)
         assert (config.recipe, config.dataset, config.parts) == ("paper", row.dataset, row.parts)
-        training.check(config)
+        assert (config.mixed_precision, config.accumulation) == ("no", 4)
+        preparation.check(config)
+
+
+def test_generated_text_is_current():
+    stale = [path for path, text in generated.current().items() if text != path.read_text("utf-8")]
+    assert not stale, "run `make notebooks`"
 
 
 @pytest.fixture(scope="module")

@@ -1,13 +1,18 @@
 """The recorded rows are whole, and bear out what the README and the book say of them."""
 
 import json
+import re
+import shutil
 
 import pandas as pd
 import pytest
 
-from experiments import RESULTS, headline, plan, records
+from experiments import RESULTS, check, headline, plan, records
+from experiments.__main__ import main
 from experiments.summaries import interval, paired, signed, summary, where
-from helpers import ROOT
+from helpers import ROOT, TINY, write_photos
+from pdisco import PdiscoError
+from pdisco.storage import identity, weights
 
 
 @pytest.mark.parametrize("study", plan.studies())
@@ -23,6 +28,39 @@ def test_every_row_comes_from_committed_code():
 
 def test_the_readme_repeats_the_recorded_headline():
     assert headline.flowers() in " ".join((ROOT / "README.md").read_text("utf-8").split())
+
+
+def test_a_row_counts_only_for_its_method_version(monkeypatch):
+    monkeypatch.setitem(identity.METHOD_VERSIONS, "fast", 99)
+    assert records.table(plan.headline()).empty
+
+
+def test_rows_from_other_data_are_not_mixed_and_a_changed_score_is_caught(tmp_path):
+    folder, results = write_photos(tmp_path / "photos"), tmp_path / "results"
+    runs = list(records.variants("name", {"a": {}}, 2, {}, dataset=folder, **TINY))
+    records.record(runs, results)
+    assert records.table(runs, results).classes.tolist() == [3, 3]
+    shutil.rmtree(folder / "red")
+    records.record(runs[:1], results)
+    assert records.table(runs, results).classes.tolist() == [2]
+
+    check.check(runs[:1], results)
+    with pytest.raises(PdiscoError, match="has no row"):
+        check.check(runs[1:], results)
+    rows = results / records.ROWS
+    rows.write_text(re.sub(r'"top1":[\d.]+', '"top1":-5', rows.read_text()))
+    with pytest.raises(PdiscoError, match="top1 was -5"):
+        check.check(runs[:1], results)
+
+
+def test_other_results_leave_the_tracked_heads_and_cover_alone(run, monkeypatch, tmp_path):
+    tracked = [*weights.HEADS.iterdir(), RESULTS / "cover.webp"]
+    before = [path.read_bytes() for path in tracked]
+    monkeypatch.setattr(records, "train", lambda _: run)
+    main(["--only", "heads", "cover", "--results", "elsewhere"])
+    assert [path.read_bytes() for path in tracked] == before
+    assert len(list((tmp_path / "elsewhere").glob("heads/*"))) == 9
+    assert (tmp_path / "elsewhere" / "cover.webp").exists()
 
 
 def test_differences_are_paired_by_seed():

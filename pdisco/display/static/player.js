@@ -24,7 +24,7 @@ function curve(name, values = [], reference = [], frame, frames) {
   const line = (series, kind) => shape("polyline", {
     class: kind, points: series.map((value, i) => `${x(i)},${100 - 95 * value / top}`).join(" "),
   });
-  return tag("div", {}, name, tag("output", {}, values.length ? values[frame].toPrecision(2) : "left out"),
+  return tag("div", {}, name, tag("output", { ariaLive: "off" }, values.length ? values[frame].toPrecision(2) : "left out"),
     shape("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": true },
       line(reference, "reference"), line(values, "run"),
       shape("line", { x1: x(frame), x2: x(frame), y1: 0, y2: 100 })));
@@ -35,7 +35,7 @@ function render(root, datasets) {
   const subject = choice("photos", Object.keys(datasets));
   const run = choice("run", runsOf(datasets[subject.value]));
   const slider = tag("input", { type: "range", name: "frame", min: 0, value: 0, ariaLabel: "Step" });
-  const step = tag("output", { name: "step" });
+  const step = tag("output", { name: "step", ariaLive: "off" });
   const pictures = tag("div", { className: "pictures" });
   const curves = tag("div", { className: "curves" });
   const score = tag("p");

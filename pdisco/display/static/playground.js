@@ -61,7 +61,7 @@ function render(root, { side: n, shapes, weights, colours }) {
   const status = tag("p", { role: "status" });
 
   const prices = Object.entries(priors).map(([name, prior], k) => {
-    const [value, bar] = [tag("output", { name }), tag("div")];
+    const [value, bar] = [tag("output", { name, ariaLive: "off" }), tag("div")];
     bar.style.background = colours[k];
     const node = tag("div", { className: "price" }, tag("strong", {}, name), value,
       tag("div", { className: "track" }, bar),

@@ -1,0 +1,124 @@
+"""The playground and the player in real Chromium, by mouse, touch and keyboard."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from playwright.sync_api import expect
+
+import pdisco
+from experiments import RESULTS, emergence
+from helpers import TINY, picture
+from pdisco import losses
+from pdisco.display import demos, figures
+
+PRIORS = {"total variation": losses.total_variation, "concentration": losses.concentration}
+
+
+def show(page, widget):
+    head = '<meta charset=utf-8><meta name=viewport content="width=device-width">'
+    Path("page.html").write_text(head + widget.data, encoding="utf-8")
+    page.goto(Path("page.html").resolve().as_uri())
+    page.wait_for_selector("canvas")
+    return page
+
+
+@pytest.fixture
+def phone(browser):
+    page = browser.new_page(viewport={"width": 390, "height": 800}, has_touch=True)
+    yield page
+    page.close()
+
+
+def painted(page):
+    """The part (H, W) as the canvas shows it: its red runs from 0 to 254."""
+    script = "c => [...c.getContext('2d').getImageData(0, 0, c.width, c.height).data]"
+    return torch.tensor(page.locator("canvas").evaluate(script)[::4]).view(demos.SIDE, -1) / 254
+
+
+def assert_charges(page, part, tolerance=1e-3):
+    for name, loss in PRIORS.items():
+        shown = float(page.locator(f"output[name='{name}']").inner_text().partition(",")[0])
+        charged = loss(torch.stack([part, 1 - part])[None]).item()
+        assert shown == pytest.approx(charged, rel=tolerance)
+
+
+def test_the_playground_charges_what_the_library_does(tab):
+    show(tab, demos.playground())
+    for name, part in demos.shapes().items():
+        tab.get_by_role("button", name=name, exact=True).click()
+        assert painted(tab).equal(part)
+        assert_charges(tab, part)
+
+
+@pytest.mark.parametrize("name", PRIORS)
+def test_the_playground_descends_as_the_chapter_does(tab, name):
+    show(tab, demos.playground())
+    tab.get_by_role("button", name="speckle").click()
+    tab.locator(f"[name='descend {name}']").click()
+    expect(tab.locator("p[role=status]")).to_contain_text("This is where", timeout=60_000)
+    expected = demos.descend(PRIORS[name], demos.WEIGHTS[name][0], demos.shapes()["speckle"])
+    assert (painted(tab) - expected).abs().mean() < 0.005
+    assert_charges(tab, expected, tolerance=0.05)
+
+
+def test_painting_by_mouse_keyboard_and_touch(phone):
+    canvas = show(phone, demos.playground()).locator("canvas")
+    phone.get_by_role("button", name="empty").click()
+    assert_charges(phone, torch.zeros(demos.SIDE, demos.SIDE))
+    box = canvas.bounding_box()
+    phone.mouse.move(box["x"] + 30, box["y"] + 30)
+    phone.mouse.down()
+    phone.mouse.move(box["x"] + 230, box["y"] + 30)
+    phone.mouse.up()
+    stroke = painted(phone).sum()
+    assert stroke > 80
+    for key in ("ArrowDown", "ArrowDown", "ArrowDown", "Space"):
+        canvas.press(key)
+    canvas.tap(position={"x": 50, "y": 250})
+    assert painted(phone).sum() == stroke + 2 * 9
+    assert_charges(phone, painted(phone))
+    phone.locator("[name=tool]").select_option("erases")
+    canvas.tap(position={"x": 50, "y": 250})
+    assert painted(phone).sum() == stroke + 9
+
+
+def test_each_control_of_the_player_changes_its_pictures(phone):
+    show(phone, emergence.player())
+    look = "document.querySelector('canvas').toDataURL()"
+    for act in [
+        lambda: phone.locator("[name=frame]").press("ArrowRight"),
+        lambda: phone.locator("[name=frame]").tap(),
+        lambda: phone.locator("[name=photos]").press("ArrowDown"),
+        lambda: phone.locator("[name=run]").select_option("no entropy"),
+        lambda: phone.locator("[name=play]").click(),
+    ]:
+        before = phone.evaluate(look)
+        act()
+        phone.wait_for_function(f"before => {look} !== before", arg=before)
+    expect(phone.locator("[name=play]")).to_have_text("Play", timeout=60_000)
+    run = emergence.read("critters", "no entropy")
+    expect(phone.locator("[name=step]")).to_contain_text(f"step {run['steps'][-1]} of")
+    expect(phone.locator(".curves > div", has_text="entropy")).to_contain_text("left out")
+    shown = phone.locator(".curves > div", has_text="equivariance").locator("output").inner_text()
+    assert float(shown) == pytest.approx(run["losses"]["equivariance"][-1], abs=0.006)
+    assert phone.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def test_a_film_is_of_the_run_that_train_makes(photos):
+    config = pdisco.Config(**TINY | {"dataset": photos, "recipe": "frozen", "epochs": 12})
+    maps, about = emergence.film(config, [picture()])
+    run = pdisco.train(config, figures=False)
+    assert np.allclose(maps[-1], figures.look(run.model, [picture()]).maps, atol=1e-5)
+    assert about["metrics"]["top1"] == run.metrics["top1"]
+    assert (about["steps"][:2], about["steps"][-1]) == ([0, 1], 12 * 3)
+
+
+def test_the_recorded_films_are_current_and_small():
+    for dataset in emergence.SETTINGS:
+        for name in emergence.RUNS:
+            run = emergence.read(dataset, name)
+            assert run["key"] == emergence.key_of(emergence.config_of(dataset, name))
+            assert "dirty" not in run["commit"]
+    assert sum(file.stat().st_size for file in (RESULTS / emergence.FOLDER).iterdir()) < 2e6
