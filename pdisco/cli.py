@@ -115,5 +115,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"pdisco: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print("pdisco: Stopped. A run resumes with the same command.", file=sys.stderr)
+        less = ", without --overwrite" if arguments.get("overwrite") else ""
+        print(f"pdisco: Stopped. A run resumes with the same command{less}.", file=sys.stderr)
         return 130

@@ -93,6 +93,8 @@ def test_priors_with_the_same_text_are_told_apart():
     makers = [
         factory,
         Power,
+        lambda n: factory([n, 1]),
+        lambda n: type("Child", (type("Base", (), {"__call__": factory(n)}),), {})(),
         lambda n: factory(torch.tensor(n)),
         lambda n: functools.partial(losses.entropy, reduction=["sum", "mean"][n - 2]),
         lambda n: typed(n, ".sum()"),
@@ -101,6 +103,34 @@ def test_priors_with_the_same_text_are_told_apart():
     for make in makers:
         assert own_code.source_of(make(2)) == own_code.source_of(make(2))
         assert own_code.source_of(make(2)) != own_code.source_of(make(3))
+
+
+def test_a_prior_that_counts_its_calls_stays_the_same_prior():
+    calls, log = 0, []
+
+    def warming_up(maps):
+        nonlocal calls
+        calls += 1
+        log.append(calls)
+        return min(1, calls / 10) * maps.var()
+
+    before = own_code.source_of(warming_up)
+    warming_up(torch.rand(3))
+    assert own_code.source_of(warming_up) == before
+
+
+@pytest.mark.parametrize("kind", ["jpg", "alpha.png", "palette.png"])
+def test_a_mask_as_an_editor_saves_it(kind):
+    square = np.zeros((64, 64), np.uint8)
+    square[5:35, 11:41] = 1
+    mask = Image.fromarray(255 * square)
+    if kind == "alpha.png":
+        mask = Image.merge("RGBA", [Image.new("L", mask.size)] * 3 + [mask])
+    elif kind == "palette.png":
+        mask = Image.fromarray(square)
+        mask.putpalette([0, 0, 0, 200, 0, 0])
+    mask.save(f"mask.{kind}")
+    assert (np.asarray(pdisco.data.Mask(Path(f"mask.{kind}")).open()) == square).all()
 
 
 @pytest.mark.parametrize(
@@ -151,6 +181,8 @@ def test_own_masks_and_keypoints_are_scored(photos):
     for faulty, message in [
         ({"labels": ["a"]}, "10 photos, but 1 labels"),
         ({"masks": ["small.png"] * 10}, "does not have the size"),
+        ({"masks": paths}, "not of colours"),
+        ({"masks": [np.zeros((64, 80))] * 10}, "save it as a PNG"),
         ({"masks": ["none.png"] * 10}, "no file none.png"),
         ({"split": ["dev"] * 10}, "split holds 'dev'"),
         ({"keypoints": [[(1, 2)]] * 10}, "x, y and visible"),

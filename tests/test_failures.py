@@ -33,6 +33,9 @@ def test_the_advised_correction_may_use_the_same_out(photos):
 def test_overwrite_replaces_a_run_but_nothing_else(photos):
     train(photos, out="run")
     Path("run/notes.txt").write_text("mine")
+    with pytest.raises(PdiscoError, match="NaN"):
+        train(photos, out="run", parts=2, prototype_lr=1e30, overwrite=True)
+    assert (pdisco.Run("run").finished, pdisco.Run("run").config.parts) == (True, 4)
     assert len(train(photos, out="run", parts=2, overwrite=True).model.head.prototypes) == 3
     assert Path("run/notes.txt").read_text() == "mine"
     assert not pdisco.Run("run").config.overwrite

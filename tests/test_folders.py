@@ -52,6 +52,7 @@ def test_splits_under_other_names(train, test, said):
         ["bus", "train"],
         ["freight train", "steam train"],
         ["beaker", "test tube", "train station"],
+        ["test_1", "test_2", "test_3"],
         ["contest", "trainers", "valley"],
     ],
 )
@@ -68,6 +69,14 @@ def test_classes_that_sound_like_splits(classes, said):
 def test_a_folder_that_could_be_either_is_named(folders):
     with pytest.raises(PdiscoError, match=r"(train|test) could be a split or a class like"):
         data.load(tree(*folders))
+
+
+def test_masks_beside_a_split_are_not_trained_on(said):
+    assert sizes(data.load(tree("train", "train_labels", "test", "test_labels"))) == (5, 0, 5)
+    assert "10 photos in" in said()
+    shutil.rmtree("root")
+    with pytest.raises(PdiscoError, match="could each be the t"):
+        data.load(tree("train_cats", "train_dogs", "test_cats", "test_dogs"))
 
 
 def test_splits_in_another_language_draw_a_warning(said):
@@ -89,6 +98,13 @@ def test_twins_stay_on_one_side():
     assert not alone & {sample.digest for sample in dataset.train}
     shutil.copy(dataset.test[0].path, "root/dog/also a dog.png")
     assert dataset.test[0].digest not in {sample.digest for sample in data.load("root").test}
+
+
+@pytest.mark.parametrize("twin", range(10))
+def test_one_copy_never_lands_on_the_other_side(twin):
+    shutil.copy(f"{tree('cat', count=10)}/cat/{twin}.png", "root/cat/copy.png")
+    dataset = data.load("root")
+    assert not {s.digest for s in dataset.train} & {s.digest for s in dataset.test}
 
 
 def test_a_test_folder_that_repeats_training_photos_draws_a_warning(said):

@@ -77,6 +77,12 @@ def test_what_has_no_one_picture_is_refused(samples, options, cause):
         read(samples, **options)
 
 
+def test_a_few_lit_pixels_keep_their_brightness():
+    samples = np.zeros((64, 64), np.float32)
+    samples[0, :2] = 40, 250
+    assert (read(samples)[..., 0] == samples).all()
+
+
 def test_using_only_the_first_page_is_mentioned_every_time(run, said):
     folder = write_photos(Path("in"), count=3)
     tifffile.imwrite("in/red/stack.tif", np.stack([DEEP, 0 * DEEP]), **COLOUR)

@@ -153,6 +153,14 @@ def test_the_command_of_the_first_release_shows_its_run(said):
     assert same_weights("old", STORED / "format-1")
 
 
+def test_it_shows_it_with_a_warning_where_more_photos_are_found_now(said):
+    a_copy_of("format-1", fixed_photos())
+    picture().save("fixed/red/passed over then.gif")
+    settings = {"backbone": "random/tiny", "image_size": 56, "parts": 2, "min_steps": 1}
+    assert pdisco.train(dataset="fixed", out="old", epochs=2, **settings).metrics["n_test"] == 128
+    assert "Warning: old holds a run with other photos" in said()
+
+
 def test_the_command_of_the_first_release_resumes_its_run(said):
     a_copy_of("format-1-unfinished", fixed_photos())
     resumed = pdisco.train(dataset="fixed", out="old", figures=False, **TINY)

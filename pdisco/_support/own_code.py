@@ -1,11 +1,13 @@
 """A user's own function or object as a setting: its name, finding it, and telling if it changed."""
 
+import dis
 import functools
 import inspect
 import os
 import pkgutil
 import re
 import sys
+from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -91,29 +93,40 @@ def _describe(value: Any, seen: set[int]) -> Any:
     if isinstance(value, FunctionType):
         return _describe_function(value, seen)
     if inspect.isclass(value):
-        methods = [m for m in vars(value).values() if isinstance(m, FunctionType)]
-        return name_of(value), [] if _is_installed(value) else _describe(methods, seen)
+        own = [base for base in value.__mro__ if not _is_installed(base.__module__)]
+        methods = [m for base in own for m in vars(base).values() if isinstance(m, FunctionType)]
+        return name_of(value), _describe(methods, seen)
     return name_of(value), _describe((type(value), getattr(value, "__dict__", None)), seen)
 
 
 def _describe_function(function: FunctionType, seen: set[int]) -> Any:
-    closure = [cell.cell_contents for cell in function.__closure__ or ()]
-    if _is_installed(function):  # Such as a decorator, which closes over the user's function.
-        return name_of(function), _describe([f for f in closure if callable(f)], seen)
-    used = [function.__globals__.get(name) for name in _names(function.__code__)]
-    # A list outside a function is more often a log that it writes than a setting that it reads.
-    outside = [value for value in closure + used if not isinstance(value, list)]
-    defaults = function.__defaults__, function.__kwdefaults__
-    return _describe((function.__code__, defaults, outside), seen)
+    code = function.__code__
+    cells = [cell.cell_contents for cell in function.__closure__ or ()]
+    if _is_installed(function.__globals__.get("__name__")):
+        return name_of(function), _describe(cells, seen)
+    instructions = _instructions(code)
+    names = list(dict.fromkeys(i.argval for i in instructions if i.opcode in dis.hasname))
+    outside = {name: function.__globals__.get(name) for name in names}
+    outside |= dict(zip(code.co_freevars, cells, strict=True))
+    # What a function itself counts up or appends to is its state, and not its definition.
+    state = {i.argval for i in instructions if i.opname in ("STORE_GLOBAL", "STORE_DEREF")}
+    if "append" in names:
+        state |= {name for name, value in outside.items() if isinstance(value, list)}
+    used = [value for name, value in outside.items() if name not in state]
+    for module in filter(inspect.ismodule, outside.values()):
+        if not _is_installed(module.__name__):
+            used += [vars(module).get(name) for name in names]
+    return _describe((code, function.__defaults__, function.__kwdefaults__, used), seen)
 
 
-def _names(code: CodeType) -> list[str]:
-    inner = [name for c in code.co_consts if isinstance(c, CodeType) for name in _names(c)]
-    return [*code.co_names, *inner]
+def _instructions(code: CodeType) -> list[dis.Instruction]:
+    inner = [i for c in code.co_consts if isinstance(c, CodeType) for i in _instructions(c)]
+    return [*dis.get_instructions(code), *inner]
 
 
-def _is_installed(definition: Any) -> bool:
-    """Whether this belongs to Python or to a library that a prior merely uses."""
-    in_function = getattr(definition, "__globals__", {}).get("__name__")
-    package = str(in_function or definition.__module__).partition(".")[0]
-    return package in sys.stdlib_module_names or package in ("torch", "numpy", "scipy")
+def _is_installed(module: str | None) -> bool:
+    """Whether a module belongs to Python, or to a library that a prior merely uses."""
+    package = str(module).partition(".")[0]
+    folders = Path(getattr(sys.modules.get(package), "__file__", None) or "").parts
+    is_a_library = package != "__main__" and {"site-packages", "dist-packages"} & set(folders)
+    return package in sys.stdlib_module_names or bool(is_a_library)

@@ -34,11 +34,15 @@ def arrange(root: Path, photos: list[Path]) -> dict[str, dict[Path, str]]:
         if left := len(photos) - sum(map(len, found.values())):
             say(f"{left} photos in {root} lie outside {', '.join(splits)}, and are not used.")
     elif tree and all(len(way) > 1 and _is_plainly_a_split(way[1]) for way in tree.values()):
-        for photo, (name, inner, *_) in tree.items():
-            found[_parse(inner)[0]][photo] = name
+        for photo, (name, split, *_) in tree.items():
+            found[_parse(split)[0]][photo] = name
     else:
         found["train"] = _classes(tree)
         _mention_equal_insides(folders)
+        if inner := [way[:2] for way in tree.values() if way[1:] and _is_plainly_a_split(way[1])]:
+            say(
+                f"Warning: {'/'.join(inner[0])} is no split, as some photos lie outside such folders."
+            )
     return found
 
 
@@ -93,6 +97,9 @@ def _splits_among(root: Path, folders: dict[str, Tree]) -> dict[str, str]:
         return bool(split) and (not words or has_partner)
 
     splits = {name: parsed[name][0] for name in folders if is_split(name)}
+    if len(splits) > 1 and len(set(splits.values())) == 1:
+        return {}  # Such as test_1 and test_2: there is nothing that they are split from.
+    splits = _without_companions(root, splits)
     others = [name for name in folders if name not in splits]
     if not splits or not others or len(set(splits.values())) > 1:
         return splits
@@ -107,6 +114,21 @@ def _splits_among(root: Path, folders: dict[str, Tree]) -> dict[str, str]:
         f"it another name, such as {name}s. If not, put the classes into folders train and test, "
         "and move other photos away."
     )
+
+
+def _without_companions(root: Path, splits: dict[str, str]) -> dict[str, str]:
+    """`train_masks` beside `train` holds no photos to train on."""
+    kept = {}
+    for split in set(splits.values()):
+        names = [name for name in splits if splits[name] == split]
+        plain = [name for name in names if _is_plainly_a_split(name)]
+        if len(names) > 1 and not plain:
+            raise PdiscoError(
+                f"In {root}, {' and '.join(names)} could each be the {split} split. Keep one folder "
+                "for each split, with the classes in it."
+            )
+        kept |= dict.fromkeys(plain or names, split)
+    return dict(sorted(kept.items()))
 
 
 def _classes(tree: Tree) -> dict[Path, str]:

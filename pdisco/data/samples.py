@@ -22,12 +22,18 @@ SPLIT_SEED = 0
 def stored_labels(path: Path) -> np.ndarray:
     """The labels in a greyscale or palette image. A mask in black and white marks one object."""
     with Image.open(path) as image:
-        labels = np.asarray(image)
-    if labels.ndim == 3 and (labels[..., :3] == labels[..., :1]).all():
-        labels = labels[..., 0]
-    if labels.ndim == 3 or labels.max() > 255:
-        raise PdiscoError(f"The mask {path} must hold a label up to 255 a pixel, not a colour.")
-    return labels > 0 if np.isin(labels, (0, 255)).all() else labels
+        labels, is_lossy = np.asarray(image), image.format == "JPEG"
+        has_alpha = image.mode in ("LA", "RGBA")
+    if labels.ndim == 3 and has_alpha and labels[..., -1].min() < 255:
+        return labels[..., -1] > 127
+    if labels.ndim == 3:
+        colours = labels[..., : labels.shape[2] - has_alpha]
+        labels = colours[..., 0] if (colours == colours[..., :1]).all() else colours
+    if labels.ndim == 3 or labels.max() > 255 or (is_lossy and 0 < labels.max() < 128):
+        raise PdiscoError(f"The mask {path} must be a PNG of labels up to 255, not of colours.")
+    values = np.unique(labels)
+    has_soft_edges = is_lossy or len(values) > 64
+    return labels > 127 if has_soft_edges or set(values) <= {0, 255} else labels
 
 
 @dataclass(frozen=True)
@@ -161,6 +167,14 @@ class Dataset:
             raise PdiscoError(f"{self.name} can be scored on true parts or keypoints, not on both.")
         if any(len({s.mask is None for s in split}) > 1 for split in (self.val, self.test)):
             raise PdiscoError(f"Either all or none of the scored photos of {self.name} need masks.")
+        for mask in (sample.mask for sample in self.val + self.test):
+            if mask and mask.decode is stored_labels:
+                highest = int(mask.decode(mask.source).max())
+                if self.true_parts and highest > len(self.true_parts):
+                    raise PdiscoError(
+                        f"The mask {mask.source} holds the label {highest}, but there are "
+                        f"{len(self.true_parts)} true parts."
+                    )
 
     def warn_of_repeats(self) -> None:
         trained = {sample.digest: sample for sample in self.train}
@@ -192,6 +206,10 @@ class Dataset:
 
 
 def _sample(path: Path, label: int, mask: Any, keypoints: Any, box: Any) -> Sample:
+    if isinstance(mask, float):  # How pandas spells a missing one.
+        mask = None
+    if not isinstance(mask, str | Path | None):
+        raise PdiscoError(f"The mask of {path} must be the path of an image: save it as a PNG.")
     for file in filter(None, (path, mask)):
         if not Path(file).expanduser().is_file():
             raise PdiscoError(f"There is no file {file}.")
@@ -214,16 +232,17 @@ def hold_out(samples: Sequence[Sample]) -> tuple[list[Sample], list[Sample]]:
     Photos are ordered by a digest of their content, so adding one moves few of the others.
     Identical files count as one, and go to the same side.
     """
-    labels_of = defaultdict(set)
-    for sample in samples:
+    by_class, labels_of = defaultdict(list), defaultdict(set)
+    for sample in sorted(samples, key=lambda s: files.digest(SPLIT_SEED, s.digest)):
+        by_class[sample.label].append(sample.digest)
         labels_of[sample.digest].add(sample.label)
-    by_class = defaultdict(list)
-    for digest in sorted(labels_of, key=lambda digest: files.digest(SPLIT_SEED, digest)):
-        # A photo that lies in two classes has no right answer to be tested on.
-        if len(labels_of[digest]) == 1:
-            by_class[min(labels_of[digest])].append(digest)
     held = set()
     for group in by_class.values():
-        if len(group) > 1:
-            held.update(group[: max(1, round(len(group) / 5))])
+        cut = max(1, round(len(group) / 5))
+        # Twins that the cut would part are trained on, unless nothing else is left to test.
+        fifth = set(group[:cut]) - set(group[cut:]) or {group[0]}
+        if fifth != set(group):
+            held |= fifth
+    # A photo that lies in two classes has no right answer to be tested on.
+    held = {digest for digest in held if len(labels_of[digest]) == 1}
     return [s for s in samples if s.digest not in held], [s for s in samples if s.digest in held]

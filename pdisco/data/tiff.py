@@ -29,7 +29,7 @@ def _white(samples: np.ndarray) -> int:
     finite = samples[np.isfinite(samples)]
     if not finite.size:
         raise ValueError("all its values are NaN")
-    darkest, brightest = np.percentile(finite, [1, 99])
+    darkest, brightest = np.percentile(finite[finite != 0] if finite.any() else 0, [1, 99])
     for white, (least, most) in SCALES.items():
         if least <= brightest <= most and darkest >= -white / 10:
             return white

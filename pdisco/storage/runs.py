@@ -31,6 +31,7 @@ class Run:
 
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder).expanduser()
+        self._replacement: dict[str, Any] | None = None
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r})"
@@ -109,7 +110,10 @@ class Run:
 
     @contextmanager
     def claim(self, config: Config, data: str) -> Iterator[None]:
-        """Hold the folder for this run, unless it holds the work of another one."""
+        """Hold the folder for this run, unless it holds the work of another one.
+
+        With `overwrite`, that work stays until the new run has something to write.
+        """
         if (self.folder / CONFIG).exists():
             is_foreign = "data_fingerprint" not in weights.read_settings(self.folder)
         else:
@@ -120,10 +124,14 @@ class Run:
             # A finished run is only read, and may lie where nothing can be written.
             if config.overwrite or not self.finished:
                 held.enter_context(self._locked())
-            if self._holds_work and not config.overwrite:
-                self._check_same(config, data)
+            stamp = {"format_version": weights.FORMAT_VERSION, "data_fingerprint": data}
+            settings = stamp | identity.stamp(config) | config.model_dump() | {"overwrite": False}
+            if not self._holds_work:
+                self.write_json(CONFIG, settings)
+            elif config.overwrite:
+                self._replacement = settings
             else:
-                self._begin(config, data)
+                self._check_same(config, data)
             yield
 
     @contextmanager
@@ -136,13 +144,13 @@ class Run:
         except Timeout:
             raise PdiscoError(f"Another process is training in {self.folder}.") from None
 
-    def _begin(self, config: Config, data: str) -> None:
-        # metrics.json goes first: it is what marks a run as finished.
-        for name in (METRICS, *OTHERS):
-            (self.folder / name).unlink(missing_ok=True)
-        stamp = {"format_version": weights.FORMAT_VERSION, "data_fingerprint": data}
-        settings = config.model_dump() | {"overwrite": False}
-        self.write_json(CONFIG, stamp | identity.stamp(config) | settings)
+    def _make_way(self) -> None:
+        if self._replacement:
+            # metrics.json goes first: it is what marks a run as finished.
+            for name in (METRICS, *OTHERS):
+                (self.folder / name).unlink(missing_ok=True)
+            self.write_json(CONFIG, self._replacement)
+            self._replacement = None
 
     def _check_same(self, config: Config, data: str) -> None:
         stored = weights.read_settings(self.folder)
@@ -151,7 +159,13 @@ class Run:
         old = self.config.essence | {"dataset": config.dataset}
         changes = [f"{k}={old[k]}, not {v}" for k, v in config.essence.items() if old[k] != v]
         if stored["data_fingerprint"] != data:
-            changes.append("other photos or labels")
+            other_data = "other photos or labels"
+            if "method_version" not in stored:
+                other_data += " (or the same, which an earlier release read or split otherwise)"
+            if "method_version" not in stored and self.finished and not changes:
+                say(f"Warning: {self.folder} holds a run with {other_data}.")
+            else:
+                changes.append(other_data)
         if not changes and then.get("prior_source") != now.get("prior_source"):
             changes.append(f"another source of {config.prior}")
         if changes:
@@ -170,17 +184,19 @@ class Run:
         files.write(self.folder / name, json.dumps(content, indent=2) + "\n")
 
     def write_history(self, history: list[dict[str, float]]) -> None:
+        self._make_way()
         table = pd.DataFrame(history, index=pd.RangeIndex(1, len(history) + 1, name="epoch"))
         files.write(self.folder / HISTORY, table.to_csv())
 
     def write_checkpoint(self, state: dict[str, Any]) -> None:
         torch.save(state, buffer := io.BytesIO())
+        self._make_way()
         files.write(self.folder / CHECKPOINT, buffer.getvalue())
         self.write_history(state["history"])
 
     def read_checkpoint(self) -> dict[str, Any] | None:
         path = self.folder / CHECKPOINT
-        if not path.exists():
+        if self._replacement or not path.exists():
             return None
         try:
             return torch.load(path, map_location="cpu", weights_only=True)

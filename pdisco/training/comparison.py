@@ -41,10 +41,10 @@ def compare(
         for name, config in planned:
             say(f"{name}, seed {config.seed}")
             scores = over_seeds.flatten(trainer.train(config).metrics)
-            rows.append({"variant": name, "seed": config.seed} | scores)
+            rows.append({"variant": str(name), "seed": config.seed} | scores)
         table = over_seeds.tidy(pd.DataFrame(rows))
         if out:
-            saved = table.assign(variant=[as_text(str(name)) for name in table.variant])
+            saved = table.assign(variant=[as_text(name) for name in table.variant])
             files.write(trainer.folder / TABLE, saved.to_csv(index=False))
     say(f"\n{over_seeds.in_words(table)}")
     return table

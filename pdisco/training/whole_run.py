@@ -42,7 +42,7 @@ def train(config: Config | None = None, *, figures: bool = True, **settings: Any
             return run
         accelerator = hardware.accelerator(config, run.folder / watching.LOGS)
         with run.claim(config, fingerprint) if accelerator.is_main_process else nullcontext():
-            if broadcast_object_list([run.finished])[0]:
+            if broadcast_object_list([run.finished and not config.overwrite])[0]:
                 say("This run has finished before: showing its results.")
             else:
                 _complete(run, config, dataset, accelerator, figures)
