@@ -31,7 +31,6 @@ def read(samples, **options):
         (np.moveaxis(RGB, 2, 0), PLANAR),
         (np.moveaxis(DEEP, 2, 0), PLANAR | {"compression": "lzw", "predictor": True}),
         (DEEP, COLOUR | {"byteorder": ">", "bigtiff": True, "tile": (16, 16)}),
-        (np.round(RGB / 255 * 4095).astype(np.uint16), COLOUR | {"bitspersample": 12}),
         (np.dstack([DEEP, OPAQUE]), COLOUR | {"extrasamples": ["assocalpha"]}),
         (np.dstack([DEEP, 0 * OPAQUE]), COLOUR | {"extrasamples": ["unspecified"]}),
         (np.dstack([65535 - DEEP, 0 * OPAQUE]), {"photometric": "separated"}),
@@ -43,6 +42,14 @@ def read(samples, **options):
 )
 def test_colour_in_any_layout(samples, options):
     assert (read(samples, **options) == RGB).all()
+
+
+def test_twelve_bits():
+    try:
+        tifffile.imwrite("a.tif", np.round(RGB / 255 * 4095).astype("u2"), bitspersample=12)
+    except NotImplementedError:
+        pytest.skip("this imagecodecs reads 12 bits, but cannot write them")
+    assert (np.asarray(open_photo(Path("a.tif"))) == RGB).all()
 
 
 def test_grey_where_zero_is_white_and_transparency():

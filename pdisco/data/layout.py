@@ -40,9 +40,7 @@ def arrange(root: Path, photos: list[Path]) -> dict[str, dict[Path, str]]:
         found["train"] = _classes(tree)
         _mention_equal_insides(folders)
         if inner := [way[:2] for way in tree.values() if way[1:] and _is_plainly_a_split(way[1])]:
-            say(
-                f"Warning: {'/'.join(inner[0])} is no split, as some photos lie outside such folders."
-            )
+            say(f"Warning: {'/'.join(inner[0])} is no split, as some photos lie in none.")
     return found
 
 
@@ -124,8 +122,8 @@ def _without_companions(root: Path, splits: dict[str, str]) -> dict[str, str]:
         plain = [name for name in names if _is_plainly_a_split(name)]
         if len(names) > 1 and not plain:
             raise PdiscoError(
-                f"In {root}, {' and '.join(names)} could each be the {split} split. Keep one folder "
-                "for each split, with the classes in it."
+                f"In {root}, {' and '.join(names)} could each be the {split} split. Keep one "
+                "folder for each split, with the classes in it."
             )
         kept |= dict.fromkeys(plain or names, split)
     return dict(sorted(kept.items()))

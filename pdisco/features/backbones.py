@@ -13,6 +13,7 @@ from huggingface_hub import hf_hub_download
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from timm.layers import trunc_normal_
 from timm.models import VisionTransformer
 from torch import Tensor, nn
 
@@ -162,8 +163,7 @@ def create(name: str, as_cnn: bool = False) -> Backbone:
         # Random weights must be the same in every run, or no saved head would fit them.
         torch.default_generator.manual_seed(0)
         if name == TINY:
-            shape: dict[str, Any] = {"patch_size": 14, "embed_dim": 64, "depth": 1, "num_heads": 1}
-            return Transformer(name, VisionTransformer(dynamic_img_size=True, **shape)).eval()
+            return Transformer(name, _tiny_vit()).eval()
         try:
             return _from_timm(name, arch, as_cnn).eval()
         except SafetensorError as error:
@@ -178,6 +178,23 @@ def create(name: str, as_cnn: bool = False) -> Backbone:
                 f"network, run `hf download {name if name in DINOV2 else 'timm/' + arch}` on "
                 "another machine and copy its ~/.cache/huggingface folder to this one."
             ) from error
+
+
+def _tiny_vit() -> VisionTransformer:
+    """Its weights are drawn here, as versions of timm draw theirs in different orders."""
+    net = VisionTransformer(
+        dynamic_img_size=True, patch_size=14, embed_dim=64, depth=1, num_heads=1
+    )
+    torch.default_generator.manual_seed(0)
+    linears = [module for module in net.modules() if isinstance(module, nn.Linear)]
+    for layer in (net.patch_embed.proj, *linears):
+        layer.reset_parameters()
+    trunc_normal_(net.pos_embed, std=0.02)
+    nn.init.normal_(net.cls_token, std=1e-6)
+    for layer in linears:
+        trunc_normal_(layer.weight, std=0.02)
+        nn.init.zeros_(layer.bias)
+    return net
 
 
 def _from_timm(name: str, arch: str, as_cnn: bool) -> Backbone:
