@@ -7,14 +7,13 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
 
-from experiments import plan, reproduction
+from experiments import plan
 from experiments.summaries import NAMES, interval, measured
 from pdisco.display.palette import COLOURS
 
 HUES = dict(zip(plan.PRIORS.values(), COLOURS, strict=False))
 HUES |= dict(zip(plan.BASES, COLOURS[5:], strict=False))
 HUES |= {"pdisco": COLOURS[5], "k-means alone": COLOURS[6]}
-HUES |= {reproduction.FROZEN: COLOURS[2]}
 MARKERS = "os^Dv"
 
 # A panel's title, with its rows and their metric.
@@ -65,6 +64,32 @@ def seeds(panels: Panels, y: str, hue: str | None = None, difference: bool = Fal
         if difference:
             axes.axvline(0, color="grey", linewidth=0.8, zorder=0)
     return _one_legend(figure)
+
+
+def beside_published(ours: pd.DataFrame, marks: Mapping[str, pd.DataFrame], metric: str) -> Figure:
+    """Each seed as a dot over its K, beside single figures from tables that are indexed by K."""
+    figure = Figure((4.4, 4.2), layout="constrained")
+    axes, parts = figure.subplots(), sorted(ours.parts.unique())
+    across = ours.parts.map(parts.index) - 0.3 + 0.06 * ours.seed
+    axes.scatter(across, ours[metric], s=28, color=COLOURS[5], label="ours, a seed")
+    for i, (name, table) in enumerate(marks.items()):
+        look = {"marker": MARKERS[i + 1], "facecolor": "none", "edgecolor": COLOURS[(6, 2, 3)[i]]}
+        places = [k + 0.12 + 0.1 * i for k in range(len(parts))]
+        axes.scatter(places, table[metric][parts], s=55, linewidth=1.5, label=name, **look)
+    axes.set_xticks(range(len(parts)), [f"K={k}" for k in parts])
+    axes.set_ylabel(NAMES[metric])
+    figure.legend(loc="outside lower center", ncols=2, frameon=False)
+    return figure
+
+
+def coverage(rows: pd.DataFrame) -> Figure:
+    """Each run's IoU against how much of a photo its parts cover together."""
+    figure = Figure((4.4, 3.8), layout="constrained")
+    points = rows.assign(K=rows.parts.astype(str))
+    what = {"x": "covered", "y": "foreground_iou", "hue": "K", "style": "K"}
+    axes = sns.scatterplot(points, **what, s=60, ax=figure.subplots())
+    axes.set(xlabel="share of the photo under any part (%)", ylabel=NAMES["foreground_iou"])
+    return figure
 
 
 def sweep(rows: pd.DataFrame) -> Figure:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import pandas as pd
+
 from experiments.records import Experiment, variants
 
 SEEDS = 5
@@ -14,6 +16,13 @@ def pairs() -> Iterator[Experiment]:
     """How many cached pairs of views a photo needs, on validation photos."""
     counts = {count: {"pairs": count} for count in (1, 2, 4)}
     return variants("pairs", counts, SEEDS, {}, dataset="flowers", recipe="frozen", split="val")
+
+
+def fewest_good_pairs(rows: pd.DataFrame) -> int:
+    """The fewest pairs that score within the seeds' spread of the best."""
+    scores = rows.groupby("pairs").foreground_iou.agg(["mean", "std"])
+    best = scores.loc[scores["mean"].idxmax()]
+    return int(scores.index[scores["mean"] >= best["mean"] - best["std"]].min())
 
 
 def flowers() -> Iterator[Experiment]:

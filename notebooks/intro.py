@@ -34,17 +34,25 @@ figures.show(
 
 # %% [markdown]
 # Tell a model only which species each photo shows, and it can learn where the heads, wings and
-# petals are. **PDiscoFormer** does so by sending every patch of a photo to one of a few learned
-# prototypes, and classifying from what each prototype has gathered. Earlier methods had to insist
-# that a part be one compact blob. Its authors saw that a self-supervised vision transformer already
-# groups patches by meaning, so it is enough to ask that neighbouring patches agree. A part can then
-# be two wings, or a winding tail.
+# petals are. **PDiscoFormer** sends every patch of a photo to one of a few learned prototypes, and
+# classifies from what each prototype has gathered.
+#
+# Earlier methods had to insist that a part be one compact blob. But a self-supervised vision
+# transformer already groups patches by meaning. So this paper only asks that neighbouring patches
+# agree, and a part can then be two wings, or a winding tail.
 #
 # This book derives the method one equation at a time, beside the code that runs it, and then puts
-# its main claim to the test. It takes about an hour, and assumes basic PyTorch.
+# it to the test. It takes about an hour, and assumes basic PyTorch.
+#
+# ## Does it reproduce?
+#
+# Parts are judged by their *foreground IoU*: how well all of them together overlap the true object,
+# from 0 to 100. *Top-1 accuracy* is the percentage of photos that get the right class.
 
 # %% tags=["remove-input"]
-tell(f"**The headline.** {headline.flowers()} The IoU is owed mostly to a k-means start.")
+tell(headline.reproduced())
+tell(f"""{headline.flowers()} It made the picture above. But it owes its parts to *k-means*, a plain
+clustering of the patches that needs no training, and hardly to the paper's losses.""")
 
 # %% [markdown]
 # ## Where to go
@@ -52,10 +60,12 @@ tell(f"**The headline.** {headline.flowers()} The IoU is owed mostly to a k-mean
 # | If you want to | Go to |
 # | --- | --- |
 # | learn the method | [Patch features](features.ipynb), and on from there |
+# | see it learn | [Watching parts emerge](emergence.ipynb) |
 # | play with it first | [The explorer](explore.ipynb) |
 # | know what holds up | [Results](results.ipynb) and [the ablation](ablation.ipynb) |
 # | try it on your photos | [Your own photos](../book/manual/photos.md) |
-# | reproduce the paper | [GPUs, and reproducing the paper](../book/manual/reproduce.md) |
+# | try a loss of your own | [Extending](../book/manual/extending.md) |
+# | reproduce the paper | [Reproducing the paper](../book/manual/reproduce.md) |
 #
 # ## Credit
 #
@@ -64,3 +74,5 @@ tell(f"**The headline.** {headline.flowers()} The IoU is owed mostly to a k-mean
 # Transformers*](https://arxiv.org/abs/2407.04538), ECCV 2024. Please cite them; their own code is
 # [on GitHub](https://github.com/ananthu-aniraj/pdiscoformer). This is an independent companion,
 # which they have not reviewed, and its mistakes are ours.
+#
+# *This page reads the recorded runs, so as a notebook it works only in a clone of pdisco.*

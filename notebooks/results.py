@@ -12,42 +12,83 @@
 # %% [markdown]
 # # Results
 #
-# What does a frozen ViT-S on two CPU cores give, next to the paper's ViT-B on four GPUs? Every
-# figure of ours on this page is read from the recorded runs, as the mean ± the standard deviation
-# over seeds. The defaults were chosen on validation photos, and then scored on the test split.
+# Does the paper hold up on two CPU cores? This chapter first repeats its training on Flowers, and
+# then scores `fast`, our own quicker variant. Every figure of ours is read from the
+# [recorded runs](../book/manual/benchmarks.md#the-recorded-results), and ± is the standard
+# deviation over seeds.
+#
+# *This chapter reads those runs, so it works only in a clone of pdisco.*
 
 # %% tags=["hide-input"]
 from pdisco.display.chapters import find_recorded_runs
 
 find_recorded_runs()
-from experiments import charts, headline, plan, records
+from experiments import charts, headline, plan, records, reproduction
 from experiments.summaries import paired, show, signed, summary, tell, where
 from pdisco.display import figures
 
 figures.use_style()
-runs = headline.rows()
-flowers, birds = where(runs, dataset="flowers"), where(runs, dataset="cub")
+DOTS = "A dot is a seed; an open marker is their mean, with its 95% interval."
 
 # %% [markdown]
-# ## Flowers
+# ## The reproduction
 #
-# This is the whole of Flowers-102, at the paper's image size and with its metric. *K-means alone*
-# is our start with no training, so it has parts but no classifier.
+# These runs use [`recipe=frozen`](../book/manual/reproduce.md): the paper's backbone, augmentation,
+# random start, losses and schedule, with nothing tuned. The backbone stays frozen, as in Table C of
+# the paper's supplement; its Table 1 also trains the backbone's tokens. We score the whole test
+# split. *K-means alone* clusters the same features, with no training.
 
 # %% tags=["hide-input"]
-show(headline.beside_published("flowers", ["foreground_iou", "top1"]))
+tell(headline.reproduced())
+show(headline.reproduction_table("foreground_iou").rename_axis("foreground IoU"))
+show(headline.reproduction_table("top1").rename_axis("top-1"))
 
 # %% tags=["hide-input"]
+repeated = headline.reproduction_rows()
+ours = where(repeated, method=reproduction.FROZEN)
+marks = {
+    "paper, frozen": headline.published("flowers", headline.TABLE_C),
+    "paper, in full": headline.published("flowers"),
+    "k-means alone": where(repeated, method=reproduction.KMEANS).groupby("parts").mean(True),
+}
 figures.show(
-    charts.seeds(charts.by_metric(flowers, ["foreground_iou", "top1"]), "parts", hue="method"),
-    "Flowers. A point is a seed; a bar is the 95% interval of the mean.",
-    alt="Points for each number of parts. K-means alone has a slightly higher IoU than training.",
+    charts.beside_published(ours, marks, "foreground_iou"),
+    "Every seed of ours, beside the paper's single runs.",
+    alt="For 2, 4 and 8 parts, five dots of ours, scattered around and below the published marks.",
 )
-gain = paired(flowers, "method", "k-means alone", ["parts"]).foreground_iou
-tell(f"""{headline.flowers()}
+each_seed = ours.pivot(index="seed", columns="parts", values="foreground_iou")
+show(each_seed.add_prefix("IoU, K="))
 
-The credit for the IoU goes to the backbone and the start. Training *lowers* it, by
-{-gain.mean():.1f} on average: what it adds on Flowers is the classifier.""")
+# %% [markdown]
+# WHY
+
+# %% [markdown]
+# ### How many cached views?
+#
+# The paper augments each photo afresh in every step. We draw a few pairs of views once, and cache
+# their features. That number is our one choice, and we made it on validation photos, at K=4.
+
+# %% tags=["hide-input"]
+pairs = records.table(reproduction.pairs())
+by_seed = pairs.pivot(index="pairs", columns="seed", values="foreground_iou").add_prefix("seed ")
+show(summary(pairs, ["pairs"], ["foreground_iou"]).drop(columns="seeds").join(by_seed))
+tell(f"""The recipe takes **{reproduction.fewest_good_pairs(pairs)}**: the fewest pairs whose mean
+lies within the best one's standard deviation of the best mean.""")
+
+# %% [markdown]
+# ## Our quicker variant on Flowers
+#
+# `fast` takes a smaller backbone, starts from k-means and trains for seconds. We chose its defaults
+# on validation photos, and then scored the test split.
+
+# %% tags=["hide-input"]
+runs = headline.rows()
+flowers, birds = where(runs, dataset="flowers"), where(runs, dataset="cub")
+show(headline.beside_published("flowers", ["foreground_iou", "top1"]))
+gain = paired(flowers, "method", "k-means alone", ["parts"]).foreground_iou
+tell(f"""That IoU is above the paper's, but the paper's method did not earn it. The credit goes to
+the backbone and to k-means. Training *lowers* the IoU, by {-gain.mean():.1f} on average, and what
+it adds is the classifier.""")
 
 # %% [markdown]
 # ### Scored as the authors score
@@ -62,10 +103,10 @@ ours = both.pivot(index="parts", columns="inputs", values="foreground_iou")
 show(ours.add_prefix("IoU, ").join(theirs))
 
 # %% [markdown]
-# ## Birds
+# ## Our quicker variant on birds
 #
-# Ours are the first 50 classes of CUB, and theirs are all 200. That makes top-1
-# easier for us, so the rows are a guide and not a contest. For the keypoint error, lower is better.
+# The paper uses all 200 classes of CUB, and the table says how many we do. Fewer classes make top-1
+# easier, so the rows are a guide and not a contest. For the keypoint error, lower is better.
 
 # %% tags=["hide-input"]
 show(headline.beside_published("cub", ["nmi", "ari", "keypoint_error", "top1"]))
@@ -74,7 +115,7 @@ show(headline.beside_published("cub", ["nmi", "ari", "keypoint_error", "top1"]))
 large = where(birds, size=448)
 figures.show(
     charts.seeds(charts.by_metric(large, ["nmi", "ari", "keypoint_error"]), "parts", hue="method"),
-    "50 classes of CUB at 448 px. A point is a seed; a bar is the 95% interval of the mean.",
+    f"{large.classes.max()} classes of CUB at 448 px. {DOTS}",
     alt="Points for 8 and 16 parts, with and without training, on three metrics.",
 )
 gain = where(paired(large, "method", "k-means alone", ["parts"]), parts=8)
@@ -84,19 +125,20 @@ by {signed(gain.keypoint_error)}; the brackets hold the 95% interval.""")
 # %% [markdown]
 # ## Is every part used, and on the object?
 #
-# For each run we take its rarest part, by the percentage of photos that show it, and its most
-# wayward one, by the percentage of its patches inside the true mask or the bird's box.
+# For each run of `fast` we take its rarest part, by the percentage of photos that show it. We also
+# take its worst part, by the percentage of its patches inside the true mask or the bird's box.
 
 # %% tags=["hide-input"]
 trained = where(runs, method="pdisco").sort_values(["dataset", "parts", "size"])
 show(summary(trained, ["dataset", "parts", "size"], ["least_presence", "least_on_object"]))
+worst = trained.groupby(["dataset", "parts"])[["least_presence", "least_on_object"]].mean()
+tell(f"""On flowers, even the worst part keeps {worst.loc["flowers"].least_on_object.min():.0f}% of
+its patches on the object. On `critters` that falls to
+{worst.loc["critters"].least_on_object.min():.0f}%, as a patch is coarse beside a thin tail. With
+16 parts on birds, the rarest shows in only {worst.loc["cub", 16].least_presence:.0f}% of photos.""")
 
 # %% [markdown]
-# Up to 8 parts, yes. With 16, most seeds spend one part on something rare, and it is not always on
-# the bird.
-
-# %% [markdown]
-# ## What the departures from the paper gain
+# ## What `fast` gains by departing from the paper
 #
 # Our defaults weaken total variation and entropy, and move the prototypes a hundred times more
 # slowly than the paper does. Each row puts some of the paper's choices back, and is scored on
@@ -110,8 +152,4 @@ show(summary(departures, ["dataset", "put back"], metrics))
 # %% [markdown]
 # ## Recap
 #
-# With a frozen backbone, a careful clustering already finds good parts, and our short training
-# hardly changes them: it adds a classifier, and lowers the keypoint error. That says nothing
-# against the paper's recipe, which also tunes its backbone's tokens and sees new views in every
-# step. It does mean that our defaults are a poor place to study a loss. The next chapter therefore
-# goes back to the paper's weights and rates, where the losses have their way.
+# RECAP

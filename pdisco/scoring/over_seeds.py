@@ -9,11 +9,15 @@ from scipy import stats
 
 
 def flatten(metrics: dict[str, Any]) -> dict[str, float]:
-    """A run's metrics as single numbers. Shape measures become means over the parts in use."""
+    """A run's metrics as single numbers. Shape measures become means over the parts in use.
+
+    `covered` is the area of all the parts together.
+    """
     parts = {name: np.array(values) for name, values in metrics["parts"].items()}
     in_use = parts["presence"] + 1e-9
     scores = {name: value for name, value in metrics.items() if name != "parts"}
     scores |= {name: np.average(values, weights=in_use) for name, values in parts.items()}
+    scores["covered"] = parts["area"].sum()
     return scores | {f"least_{n}": parts[n].min() for n in ("presence", "on_object") if n in parts}
 
 
