@@ -30,7 +30,7 @@ from pdisco.training import epochs, preparation
 
 FOLDER, FRAMES, SIDE = "emergence", 32, 224
 SETTINGS: dict[str, dict[str, Any]] = {
-    "flowers": {"split": "val"},
+    "flowers": {"split": "val", "pairs": 1},
     # At batch 32, these 256 photos make about as many steps as Flowers does at 128.
     "critters": {"batch_size": 32, "pairs": 1},
 }
