@@ -122,3 +122,23 @@ def test_the_recorded_films_are_current_and_small():
             assert run["key"] == emergence.key_of(emergence.config_of(dataset, name))
             assert "dirty" not in run["commit"]
     assert sum(file.stat().st_size for file in (RESULTS / emergence.FOLDER).iterdir()) < 2e6
+
+
+def test_the_chapters_words_follow_from_the_films():
+    def final(dataset, name):
+        return emergence.read(dataset, name)["metrics"]
+
+    iou = {name: final("flowers", name)["foreground_iou"] for name in emergence.RUNS}
+    full = iou[emergence.EVERY_LOSS]
+    assert iou["concentration as the prior"] < 20 < iou["no prior"] < full - 10
+    assert sum(share < 50 for share in final("flowers", "no prior")["parts"]["on_object"]) == 2
+    assert sum(final("flowers", "no classification")["parts"]["area"]) < 8
+    assert sum(final("flowers", "no background presence")["parts"]["area"]) > 95
+    assert max(iou["no equivariance"], iou["no orthogonality"]) < full - 15
+    assert [iou["no entropy"], iou["no foreground presence"]] == pytest.approx([full] * 2, abs=3)
+
+    tv, none = (final("critters", name) for name in (emergence.EVERY_LOSS, "no prior"))
+    assert final("critters", "concentration as the prior")["iou_wings"] < 1 < 70 < tv["iou_wings"]
+    assert max(tv["iou_head"], tv["iou_body"]) < 10
+    assert tv["foreground_iou"] < none["foreground_iou"]
+    assert tv["top1"] > 95
