@@ -73,7 +73,11 @@ def beside_published(ours: pd.DataFrame, marks: Mapping[str, pd.DataFrame], metr
     across = ours.parts.map(parts.index) - 0.3 + 0.06 * ours.seed
     axes.scatter(across, ours[metric], s=28, color=COLOURS[5], label="ours, a seed")
     for i, (name, table) in enumerate(marks.items()):
-        look = {"marker": MARKERS[i + 1], "facecolor": "none", "edgecolor": COLOURS[(6, 2, 3)[i]]}
+        look: dict[str, Any] = {
+            "marker": MARKERS[i + 1],
+            "facecolor": "none",
+            "edgecolor": COLOURS[(6, 2, 3)[i]],
+        }
         places = [k + 0.12 + 0.1 * i for k in range(len(parts))]
         axes.scatter(places, table[metric][parts], s=55, linewidth=1.5, label=name, **look)
     axes.set_xticks(range(len(parts)), [f"K={k}" for k in parts])

@@ -176,7 +176,7 @@ def stronger_defaults() -> Iterator[Experiment]:
     for dataset, parts in [(small_folder, 8), ("critters", 4), ("flowers", 4)]:
         settings = {"dataset": dataset, "parts": parts, "image_size": 224, "split": "val"}
         # Today's are the first line of `departures` too, so those rows serve both.
-        for name, changes in ({"today's": {}} | STRONGER).items():
+        for name, changes in {"today's": {}, **STRONGER}.items():
             priors = {PRIORS["tv"]: changes}
             if dataset == "flowers" and changes:
                 priors[PRIORS["concentration"]] = changes | {"prior": "concentration"}

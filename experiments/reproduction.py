@@ -27,10 +27,11 @@ def fewest_good_pairs(rows: pd.DataFrame) -> int:
 
 def flowers() -> Iterator[Experiment]:
     """The recipe as it stands, and the k-means start on the same features with no training."""
-    for method, changes in [(FROZEN, {}), (KMEANS, {"prototype_start": "kmeans", "epochs": 0})]:
+    untrained = {"prototype_start": "kmeans", "epochs": 0}
+    for method, changes, seeds in [(FROZEN, {}, SEEDS), (KMEANS, untrained, 3)]:
         each_k = {parts: {"parts": parts} | changes for parts in PARTS}
         labels = {"method": method}
-        yield from variants("parts", each_k, SEEDS, labels, dataset="flowers", recipe="frozen")
+        yield from variants("parts", each_k, seeds, labels, dataset="flowers", recipe="frozen")
 
 
 def on_a_gpu() -> Iterator[Experiment]:

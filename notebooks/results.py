@@ -36,7 +36,7 @@ DOTS = "A dot is a seed; an open marker is their mean, with its 95% interval."
 # These runs use [`recipe=frozen`](../book/manual/reproduce.md): the paper's backbone, augmentation,
 # random start, losses and schedule, with nothing tuned. The backbone stays frozen, as in Table C of
 # the paper's supplement; its Table 1 also trains the backbone's tokens. We score the whole test
-# split. *K-means alone* clusters the same features, with no training.
+# split. *K-means alone* clusters the same features with no training, and is a mean of three seeds.
 
 # %% tags=["hide-input"]
 tell(headline.reproduced())

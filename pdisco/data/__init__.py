@@ -18,7 +18,7 @@ __all__ += ["birds", "critters", "flowers", "folder", "partimagenet"]
 
 def is_on_disk(name: str, data_dir: str | Path | None = None) -> bool:
     """Whether a named data set can be loaded with no download."""
-    needed = [remote.gives for remote in REMOTES.get(name, [])] or [CATALOGUE[name].folder]
+    needed = [remote.gives for remote in REMOTES.get(name, [])] or [CATALOGUE[name].folder or ""]
     return all((files.data_dir(data_dir) / path).exists() for path in needed if path)
 
 

@@ -116,7 +116,7 @@ def _splits_among(root: Path, folders: dict[str, Tree]) -> dict[str, str]:
 
 def _without_companions(root: Path, splits: dict[str, str]) -> dict[str, str]:
     """`train_masks` beside `train` holds no photos to train on."""
-    kept = {}
+    kept: dict[str, str] = {}
     for split in set(splits.values()):
         names = [name for name in splits if splits[name] == split]
         plain = [name for name in names if _is_plainly_a_split(name)]

@@ -169,7 +169,7 @@ class Dataset:
             raise PdiscoError(f"Either all or none of the scored photos of {self.name} need masks.")
         for mask in (sample.mask for sample in self.val + self.test):
             if mask and mask.decode is stored_labels:
-                highest = int(mask.decode(mask.source).max())
+                highest = int(stored_labels(Path(mask.source)).max())
                 if self.true_parts and highest > len(self.true_parts):
                     raise PdiscoError(
                         f"The mask {mask.source} holds the label {highest}, but there are "

@@ -5,7 +5,7 @@ from typing import IO
 import numpy as np
 import tifffile
 from PIL import ExifTags, Image
-from tifffile import EXTRASAMPLE, PHOTOMETRIC, SAMPLEFORMAT
+from tifffile import EXTRASAMPLE, FILETYPE, PHOTOMETRIC, SAMPLEFORMAT
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 MODES = {
@@ -43,7 +43,9 @@ def read(file: IO[bytes], max_pixels: int) -> tuple[Image.Image | None, int]:
     """The first page with 8 bits a sample, or None where Pillow reads it well; and the pages."""
     with tifffile.TiffFile(file) as tiff:
         page = tiff.pages.first
-        pages = sum(not (each.keyframe.is_reduced or each.keyframe.is_mask) for each in tiff.pages)
+        # Previews and masks are stored as pages too, and marked with these two bits.
+        extras = FILETYPE.REDUCEDIMAGE | FILETYPE.MASK
+        pages = sum(not getattr(each, "subfiletype", 0) & extras for each in tiff.pages)
         if page.imagewidth * page.imagelength * page.imagedepth > max_pixels:
             raise Image.DecompressionBombError
         if page.photometric in (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW):

@@ -190,7 +190,7 @@ def _tiny_vit() -> VisionTransformer:
     for layer in (net.patch_embed.proj, *linears):
         layer.reset_parameters()
     trunc_normal_(net.pos_embed, std=0.02)
-    nn.init.normal_(net.cls_token, std=1e-6)
+    nn.init.normal_(net.get_parameter("cls_token"), std=1e-6)
     for layer in linears:
         trunc_normal_(layer.weight, std=0.02)
         nn.init.zeros_(layer.bias)
