@@ -54,7 +54,7 @@ def seeds(panels: Panels, y: str, hue: str | None = None, difference: bool = Fal
         what |= {"hue": hue, "hue_order": hues, "palette": HUES} if hue else {"color": COLOURS[5]}
         apart = 0.8 - 0.8 / len(hues) if hues else 0  # Where stripplot puts the same hue.
         sns.stripplot(**what, dodge=True, jitter=False, size=3.5, alpha=0.6, legend=False)
-        markers = list(MARKERS[: max(len(hues), 1)])
+        markers = list(MARKERS[: len(hues)]) or MARKERS[0]
         look = {"linestyle": "none", "markers": markers, "markersize": 9, "linewidth": 1.5}
         look["markerfacecolor"] = "none"
         sns.pointplot(**what, **look, dodge=apart or False, errorbar=interval)

@@ -16,7 +16,8 @@
 #
 # The paper says that concentration fails on parts that are in pieces or elongated, and that total
 # variation does not. But its comparison with PDiscoNet changes many things at once, in one run
-# each. Here only the prior changes, and every case is run with several seeds.
+# each. Here only the prior changes, and every case is run with several seeds. Such a test is called
+# an *ablation*. The manual defines its [data sets and metrics](../book/manual/datasets.md).
 #
 # **These runs are not in the paper's setting.** They use the `fast` recipe, with a small backbone,
 # no augmentation and the equations' modulation. [Watching parts emerge](emergence.ipynb) compares
@@ -89,7 +90,7 @@ a flower, for an IoU of {mean(flowers, "foreground_iou", prior=CONC)} against
 **The paper's bird metrics do not see this.** By NMI, total variation *trails* concentration on CUB:
 the difference is {lead(cub, "nmi")}, with the 95% interval in brackets.
 
-**In this setting, total variation improves neither IoU nor NMI.** From k-means, it loses to
+**Against no prior, total variation improves neither IoU nor NMI here.** From k-means, it loses to
 training without a prior on all three data sets, and its best weight is the smallest that we tried.
 It does make the maps tidier.
 
@@ -110,9 +111,10 @@ else:
 # ## The three priors at their published weights
 #
 # Each run uses the `fast` recipe at 224 px, but with the paper's loss weights and learning rates.
-# Its modulation is the equations', under which total variation bites harder than in the authors'.
-# We look for 4 parts on Flowers and `critters`, and for 8 on our 50 classes of CUB, and score on
-# the test split. A seed fixes the start and the batches, so runs can be compared in pairs.
+# It modulates as equation (5) does. Total variation acts more strongly with that than with the
+# authors' `joint` modulation. We look for 4 parts on Flowers and `critters`, and for 8 on our 50
+# classes of CUB, and score on the test split. A seed fixes the start and the batches, so runs can
+# be compared in pairs.
 
 # %% tags=["remove-input"]
 if comparable(priors, "prior", TV):
@@ -124,7 +126,7 @@ if comparable(priors, "prior", TV):
     differences = paired(priors, "prior", TV, ["dataset", "start"])
     figures.show(
         charts.seeds(charts.by_dataset(differences), "start", hue="prior", difference=True),
-        "Each run minus its twin under total variation. Right of the rule, total variation lost.",
+        "Each run minus its twin under total variation. Right of zero, total variation lost.",
         alt="The same panels as paired differences from total variation, around a rule at zero.",
     )
 if ours:
@@ -158,7 +160,7 @@ the compact head, {lead(critters, "iou_tail")} on the winding tail, and
 {lead(critters, "iou_wings")} on the wings. So it is being in *pieces* that concentration punishes
 most. Total variation is no friend of thin parts either: on the tail it stands at
 {lead(critters, "iou_tail", NONE)} against no prior, and it keeps a bird's legs on one part in
-{mean(cub, "shared_legs", prior=TV)}% of the cases, where no prior does in
+{mean(cub, "shared_legs", prior=TV)}% of the cases. Without a prior, that is
 {mean(cub, "shared_legs", prior=NONE)}%.""")
 
 # %% [markdown]
@@ -208,7 +210,7 @@ if len(best):
         alt="Points for the two tuned priors and for no prior, from each start.",
     )
 if ours:
-    tell(f"""On both data sets, each prior is at its best at {best.factor.max():g} times its
+    tell(f"""On Flowers and CUB, each prior does best at {best.factor.max():g} times its
 published weight, where it hardly acts. There the gap between them all but closes: from k-means it
 is {lead(best, "foreground_iou", dataset="flowers", start="k-means")} in IoU on Flowers, and
 {lead(best, "nmi", dataset="cub", start="k-means")} in NMI on CUB. On Flowers, total variation is
@@ -261,10 +263,10 @@ weights for this network.""")
 # %% [markdown]
 # ## Leaving one thing out
 #
-# This is the paper's Table 2, with 16 parts and 3 seeds. Its figures, in brackets, are for a ViT-B
-# at 518 px on 200 classes, and ours for a frozen ViT-S at 224 px on 50, so compare the changes and
-# not the levels. We run it twice, because the published weight of total variation wears our small
-# parts away before anything is left out.
+# We repeat the paper's Table 2 on CUB, with 16 parts and 3 seeds. The paper's figures, in brackets,
+# are for a ViT-B at 518 px on 200 classes. Ours are for a frozen ViT-S at 224 px on 50 classes, so
+# compare the changes and not the levels. We run it twice, because the published weight of total
+# variation wears our small parts away before anything is left out.
 
 # %% tags=["remove-input"]
 if comparable(left_out, "left out", "nothing"):
@@ -288,8 +290,9 @@ if ours:
     tell(f"""With the lighter prior, equivariance matters most to NMI, as it does in the paper:
 leaving it out changes NMI by {signed(light["equivariance"])}. Leaving out the *classification* loss
 changes it by {signed(light["classification"])}, so on these features the labels do little for the
-parts. With the full weight, the other losses mostly keep total variation from erasing them, and
-so does the authors' `joint` modulation, by {signed(heavy["(joint modulation)"])}. It divides a
+parts. With the full weight, the other losses mainly stop total variation from erasing the parts.
+So does the authors' `joint` modulation, which changes NMI by
+{signed(heavy["(joint modulation)"])}. It divides a
 vector by the area of the photo and not of the part, which may be what keeps a part large.""")
 
 # %% [markdown]
@@ -308,9 +311,9 @@ vector by the area of the photo and not of the part, which may be what keeps a p
 # set and any recipe, and skips the runs that are already recorded:
 #
 # ```bash
-# papermill notebooks/ablation.ipynb -p run true -p dataset cub -p recipe paper -p results my-rows
+# papermill notebooks/ablation.ipynb -p run true -p dataset critters -p seeds 2 -p results my-rows
 # ```
 #
-# `-p studies "priors, sweep"` and `-p seeds 2` make it smaller, and `-y "settings: {epochs: 2}"`
-# changes a [parameter](../book/manual/parameters.md) of every run.
-# The executed notebook is saved as `runs/ablation.ipynb`.
+# That is still over a hundred runs. `-p studies "priors, sweep"` makes it smaller, and
+# `-y "settings: {epochs: 2}"` changes a [parameter](../book/manual/parameters.md) of every run. The
+# executed notebook is saved as `runs/ablation.ipynb`.

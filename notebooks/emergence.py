@@ -15,7 +15,8 @@
 # So far we have met the losses one at a time, on maps that we drew. Now they act together, and from
 # nothing. The prototypes start at random, with no k-means, and the rest is the paper's setting too:
 # its backbone (frozen), augmentation, weights and schedule. That is
-# [`recipe=frozen`](../book/manual/reproduce.md), here with four parts.
+# [`recipe=frozen`](../book/manual/reproduce.md), here with four parts, and one cached pair of views
+# for each photo.
 #
 # *This chapter reads recorded runs, so it works only in a clone of pdisco.*
 
@@ -87,7 +88,7 @@ figures.show(
     "takes the scenery. Without equivariance the outer petals turn into background.",
 )
 tell(f"""- **Without classification** the parts shrink to dots (IoU {iou("no classification")}). The
-  class labels are what makes a petal worth its boundary.
+  prior charges for a petal's boundary, and here only the class labels make the petal worth keeping.
 - **Without background presence** one part takes the flower and another the scenery
   ({iou("no background presence")}).
 - **Without equivariance** ({iou("no equivariance")}) **or orthogonality**
@@ -116,9 +117,11 @@ that wings and tail are enough, and no loss asks for the rest.""")
 # %% [markdown]
 # ## Recap
 #
-# The losses can make parts from nothing, and on flowers the prior decides what those look like.
-# But every run here is seed 0, and another start can end elsewhere. Take these as examples, and see
-# [the results](results.ipynb) for how far seeds spread. To train the critters yourself:
+# The losses can make parts from nothing, and on flowers the prior decides what those look like. But
+# every run here is seed 0, and another start can end elsewhere. Take these as examples, and see
+# [the results](results.ipynb) for how far seeds spread. The critters are few, so they train at
+# batch 32. This repeats their run under concentration; any other
+# [parameter](../book/manual/parameters.md) can change too:
 #
 # ```bash
 # pdisco train --recipe frozen --pairs 1 --batch-size 32 --prior concentration

@@ -12,7 +12,7 @@
 # %% [markdown]
 # # The explorer
 #
-# *This chapter shows recorded photos, so it runs only in a clone of pdisco.*
+# *This chapter picks its photos from the recorded runs, so it works only in a clone of pdisco.*
 #
 # Two models from the ablation stand side by side here, and differ only in their prior. A third, to
 # be picked from the lists, has our `fast` defaults. Some things to try:

@@ -12,9 +12,11 @@
 # %% [markdown]
 # # Patch features
 #
-# PDiscoFormer adds very little to its backbone, so it pays to see first how much the backbone
-# already knows. Ours is DINOv2, a vision transformer that was trained without any labels. It cuts
-# an image $x$ into patches of 14×14 pixels, and returns a vector of $D$ numbers for each:
+# PDiscoFormer builds on a *backbone* $h$: a pretrained network that turns a photo into an
+# $H \times W$ grid of features. It adds very little to that, so it pays to see first how much the
+# backbone already knows. The backbone is DINOv2, a vision transformer (ViT) that was trained
+# without any labels. Here we use its small size, ViT-S; the paper uses the larger ViT-B. It cuts an
+# image $x$ into patches of 14×14 pixels, and returns a vector of $D$ numbers for each:
 #
 # $$z = h(x) \in \mathbb{R}^{D \times H \times W} \tag{1}$$
 
@@ -129,8 +131,8 @@ figures.show(
 # %% [markdown]
 # ## Exercises
 #
-# Download this page as a notebook to try them. Put your answer in place of the dots, and run the
-# cell: `check` says whether it is right.
+# To try them, [install pdisco](../book/manual/install.md) and download this page as a notebook. Put
+# your answer in place of the dots, and run the cell: `check` says whether it is right.
 
 # %% [markdown]
 # **1. Count the patches.** The paper shows its birds at 518 pixels. How many patch vectors does the

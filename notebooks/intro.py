@@ -34,12 +34,12 @@ figures.show(
 
 # %% [markdown]
 # Tell a model only which species each photo shows, and it can learn where the heads, wings and
-# petals are. **PDiscoFormer** sends every patch of a photo to one of a few learned prototypes, and
-# classifies from what each prototype has gathered.
+# petals are. **PDiscoFormer** cuts a photo into small squares, called patches, and gives each to
+# one of a few parts. It then classifies from what each part has gathered.
 #
-# Earlier methods had to insist that a part be one compact blob. But a self-supervised vision
-# transformer already groups patches by meaning. So this paper only asks that neighbouring patches
-# agree, and a part can then be two wings, or a winding tail.
+# Earlier methods had to insist that a part be one compact blob. But a *backbone* such as DINOv2, a
+# network that was trained without labels, already groups patches by meaning. So this paper only
+# asks that neighbouring patches agree, and a part can then be two wings, or a winding tail.
 #
 # This book derives the method one equation at a time, beside the code that runs it, and then puts
 # it to the test. It takes about an hour, and assumes basic PyTorch.

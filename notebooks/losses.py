@@ -13,8 +13,8 @@
 # # Five more losses
 #
 # A weak prior leaves many cheap ways out: maps that are flat, a part that covers everything, a part
-# that covers nothing. Each loss in this chapter closes one of them. For each we start from the true
-# parts of a critter, stage the failure by hand, and check that the loss objects.
+# that covers nothing, and more. Each loss in this chapter closes one of them. For each we start
+# from the true parts of a critter, stage the failure by hand, and check that the loss objects.
 
 # %% tags=["hide-input"]
 import numpy as np
@@ -73,7 +73,8 @@ compare(
 # Scenery helps to classify, since ducks come with water, so the parts would happily annex it. This
 # loss asks for at least one window of background in every photo. Here $\bar a$ is a map averaged
 # over 3×3 patches, so that one stray patch will not do, and the mask $m$ makes a window count for
-# more the nearer it is to a corner, where the object is least likely to be.
+# more the nearer it is to a corner, where the object is least likely to be. In it, $x$ and $y$ are
+# the window's place in the frame.
 #
 # $$\mathcal{L}_\text{bg} = -\log \max_{ij} \, m_{ij} \, \bar a^{K+1}_{ij},
 # \qquad m_{ij} = \frac{x_j^2 + y_i^2}{2}, \quad x, y \in [-1, 1] \tag{11}$$
@@ -119,7 +120,7 @@ compare(losses.foreground_presence, cases, "Each dead part costs 1/K.")
 # %% [markdown]
 # ## Orthogonality, against parts that say the same
 #
-# Four parts are present if they cut the creature into four arbitrary slices, but then their vectors
+# Four arbitrary slices of the creature would satisfy foreground presence, but their vectors
 # are much alike. This loss charges for the cosine between the modulated vectors of any two parts.
 #
 # $$\mathcal{L}_\perp = \frac{1}{(K+1)^2} \sum_{k \ne l} \cos^2(v_m^k, v_m^l) \tag{13}$$
@@ -189,8 +190,8 @@ figures.show(
 # %% [markdown]
 # ## Exercises
 #
-# Download this page as a notebook to try them. Put your answer in place of the dots, and run the
-# cell: `check` says whether it is right.
+# To try them, [install pdisco](../book/manual/install.md) and download this page as a notebook. Put
+# your answer in place of the dots, and run the cell: `check` says whether it is right.
 
 # %% [markdown]
 # **1. The worst hesitation.** With four parts and a background, what is the largest that the mean

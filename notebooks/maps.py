@@ -42,19 +42,21 @@ figures.show(
 # ## Each patch picks a prototype
 #
 # The model learns $K+1$ *prototypes* $p^k$: points in feature space, one for each part and one for
-# the background. A patch belongs to a part as far as it is near that part's prototype:
+# the background. We choose the number of parts, $K$. The nearer patch $(i, j)$ is to a prototype,
+# the more it belongs to that part. These shares form the part's *map* $a^k$:
 #
 # $$a^k_{ij} = \frac{\exp(-\lVert z_{ij} - p^k \rVert^2 + \gamma^k_{ij})}
 # {\sum_l \exp(-\lVert z_{ij} - p^l \rVert^2 + \gamma^l_{ij})} \tag{2}$$
 #
 # This is the assignment step of k-means made soft, so that gradients pass through it. The noise
-# $\gamma$ is zero except in training; we come to it below.
+# $\gamma$ is zero except in training; we come to it below. We call each exponent, before the noise,
+# the patch's *logit* for that part.
 
 # %% tags=["remove-input"]
 source(similarity, attention_maps)
 
 # %% [markdown]
-# Here are the maps of a model for `critters`. Its prototypes come from the clusters of the last
+# Here are the maps of a model for `critters`. Its prototypes come from k-means, as in the last
 # chapter, and training has hardly moved them. [Later](emergence.ipynb) we watch prototypes being
 # learned from nothing.
 
@@ -151,8 +153,8 @@ figures.show(
 # %% [markdown]
 # ## Exercises
 #
-# Download this page as a notebook to try them. Put your answer in place of the dots, and run the
-# cell: `check` says whether it is right.
+# To try them, [install pdisco](../book/manual/install.md) and download this page as a notebook. Put
+# your answer in place of the dots, and run the cell: `check` says whether it is right.
 
 # %% [markdown]
 # **1. Equation (2) as printed.** The library never computes a distance. Write the maps (B, K+1, H,
@@ -183,7 +185,7 @@ check(printed_maps(z, model.head.prototypes), maps, tolerance=0.02)
 
 # %% [markdown]
 # **2. A fair draw.** A patch has the logits 2, 1 and 0 for three parts. Under Gumbel noise, in what
-# share of the draws does the first part win?
+# share of the draws does the first part win? Give a number from 0 to 1.
 
 # %% tags=["exercise", "remove-output"]
 share = ...

@@ -51,8 +51,9 @@ z = figures.features_of(model.backbone, [sample.open() for sample in samples])
 # $$v_m^k = \frac{v^k - \mathrm{E}[v^k]}{\sqrt{\mathrm{Var}[v^k] + \epsilon}} \odot w^k + b^k
 # \tag{5}$$
 #
-# One classifier serves all parts, and $w^k$ lets it read each differently: the channels that tell
-# one wing from another are not those that tell one head from another.
+# Here $\odot$ multiplies channel by channel. One classifier serves all parts, and $w^k$ lets it
+# read each differently: the channels that tell one wing from another are not those that tell one
+# head from another.
 
 # %% tags=["remove-input"]
 source(Modulation)
@@ -80,15 +81,15 @@ figures.show(
 #
 # The code has a second kind, `joint`, which is what the authors really ran. It divides each pooled
 # sum by the area of the photo and not of the part, and standardises all the vectors together. Their
-# loss weights belong to it, so the `frozen` and `paper` [recipes](../book/manual/differences.md)
-# use it.
+# loss weights were set for it, so our [training recipes](train.ipynb) that follow the paper use it.
+# The [parameter](../book/manual/parameters.md) `modulation` chooses the kind.
 #
 # ## The parts vote
 #
-# A linear layer $W$ scores each part's vector, and the logits are the mean of these votes. The
+# A linear layer $U$ scores each part's vector, and the logits are the mean of these votes. The
 # background has no vote, so whatever tells the classes apart has to be claimed by some part.
 #
-# $$y = \frac{1}{K} \sum_{k \le K} W v_m^k \tag{6}$$
+# $$y = \frac{1}{K} \sum_{k \le K} U v_m^k \tag{6}$$
 
 # %% tags=["remove-input"]
 source(Head.part_scores, Head.forward)
@@ -152,8 +153,8 @@ figures.show(
 # %% [markdown]
 # ## Exercises
 #
-# Download this page as a notebook to try them. Put your answer in place of the dots, and run the
-# cell: `check` says whether it is right.
+# To try them, [install pdisco](../book/manual/install.md) and download this page as a notebook. Put
+# your answer in place of the dots, and run the cell: `check` says whether it is right.
 
 # %% [markdown]
 # **1. Equation (5) by hand.** Modulate the vectors (B, K+1, D) with the scales `w` and shifts `b`
@@ -186,13 +187,13 @@ check(modulate(v, layer.weight, layer.bias), layer(v))
 
 # %% [markdown]
 # **2. Nobody votes.** With four parts and $q = 0.3$, how likely is it that dropout hides every part
-# of a photo?
+# of a photo? Give a number from 0 to 1.
 
 # %% tags=["exercise", "remove-output"]
 chance = ...
 
 kept = drop_parts(torch.ones(1_000_000, 4, 1), 0.3)
-check(chance, (kept.sum(1) == 0).float().mean(), tolerance=0.03)
+check(chance, (kept.sum(1) == 0).float().mean(), tolerance=0.05)
 
 # %% [markdown]
 # <details>

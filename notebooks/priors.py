@@ -13,8 +13,9 @@
 # # From concentration to total variation
 #
 # Classification alone would be content with parts that are scattered all over the photo. Some loss
-# has to say what a plausible part looks like. The paper's main idea is to say *less* about that
-# than earlier work did. This chapter needs no network: we draw the maps by hand.
+# has to say what a plausible part looks like: we call that loss the *prior*. The paper's main idea
+# is to say *less* about that than earlier work did. This chapter needs no network: we draw the maps
+# by hand.
 
 # %% tags=["hide-input"]
 import pandas as pd
@@ -124,7 +125,7 @@ figures.show(
 # %% [markdown]
 # Total variation is local: it acts on the outline, and does not care where the other wing is.
 # Concentration is a bowl around the centroid, which for the wings and the ring is a spot *outside*
-# the part. It is also never negative, so it would like the part to vanish altogether.
+# the part. Its gradient is never negative, so it would like the part to vanish altogether.
 #
 # ## Letting each loss have its way
 #
@@ -199,8 +200,8 @@ figures.show(
 # %% [markdown]
 # ## Exercises
 #
-# Download this page as a notebook to try them. Put your answer in place of the dots, and run the
-# cell: `check` says whether it is right.
+# To try them, [install pdisco](../book/manual/install.md) and download this page as a notebook. Put
+# your answer in place of the dots, and run the cell: `check` says whether it is right.
 
 # %% [markdown]
 # **1. The price of a square.** A part is a square of 8×8 patches in the middle of a 48×48 grid.
@@ -227,7 +228,7 @@ check(price, losses.total_variation(as_maps(square)))
 
 # %% [markdown]
 # **2. A finer grid.** Show the same photo at twice the size, so that the square has 16×16 patches
-# of 96×96. By what factor does its total variation change?
+# in a grid of 96×96. What is its new total variation, divided by the old one?
 
 # %% tags=["exercise", "remove-output"]
 factor = ...

@@ -35,8 +35,9 @@ DOTS = "A dot is a seed; an open marker is their mean, with its 95% interval."
 #
 # These runs use [`recipe=frozen`](../book/manual/reproduce.md): the paper's backbone, augmentation,
 # random start, losses and schedule, with nothing tuned. The backbone stays frozen, as in Table C of
-# the paper's supplement; its Table 1 also trains the backbone's tokens. We score the whole test
-# split. *K-means alone* clusters the same features with no training, and is a mean of three seeds.
+# the paper's supplement. The paper's Table 1 also trains a little of the backbone: its position
+# embedding, and the learned tokens that it adds to the patches. We score the whole test split.
+# *K-means alone* clusters the same features with no training, and is a mean of three seeds.
 
 # %% tags=["hide-input"]
 tell(headline.reproduced())
@@ -65,15 +66,16 @@ show(each_seed.add_prefix("IoU, K="))
 # %% [markdown]
 # ### How many cached views?
 #
-# The paper augments each photo afresh in every step. We draw a few pairs of views once, and cache
-# their features. That number is our one choice, and we made it on validation photos, at K=4.
+# The paper augments each photo afresh in every step. We draw pairs of views once, and cache their
+# features. The number of pairs for each photo is our one choice, and we made it on validation
+# photos, at K=4.
 
 # %% tags=["hide-input"]
 pairs = records.table(reproduction.pairs())
 by_seed = pairs.pivot(index="pairs", columns="seed", values="foreground_iou").add_prefix("seed ")
 show(summary(pairs, ["pairs"], ["foreground_iou"]).drop(columns="seeds").join(by_seed))
-tell(f"""The recipe takes **{reproduction.fewest_good_pairs(pairs)}**: the fewest pairs whose mean
-lies within the best one's standard deviation of the best mean.""")
+tell(f"""The recipe takes **{reproduction.fewest_good_pairs(pairs)}**. We find the count with the
+best mean, and take the smallest count whose mean is within one standard deviation of that best.""")
 
 # %% [markdown]
 # ## Our quicker variant on Flowers
@@ -105,8 +107,10 @@ show(ours.add_prefix("IoU, ").join(theirs))
 # %% [markdown]
 # ## Our quicker variant on birds
 #
-# The paper uses all 200 classes of CUB, and the table says how many we do. Fewer classes make top-1
-# easier, so the rows are a guide and not a contest. For the keypoint error, lower is better.
+# CUB has 200 species of bird, with *keypoints* such as the beak marked on each photo. The [keypoint
+# error](../book/manual/datasets.md#metrics) is how badly the parts predict those. The paper uses
+# all the classes, and the table says how many we use. Fewer classes make top-1 easier, so the rows
+# are a guide and not a contest. For the keypoint error, lower is better.
 
 # %% tags=["hide-input"]
 show(headline.beside_published("cub", ["nmi", "ari", "keypoint_error", "top1"]))
@@ -132,7 +136,7 @@ by {signed(gain.keypoint_error)}; the brackets hold the 95% interval.""")
 trained = where(runs, method="pdisco").sort_values(["dataset", "parts", "size"])
 show(summary(trained, ["dataset", "parts", "size"], ["least_presence", "least_on_object"]))
 worst = trained.groupby(["dataset", "parts"])[["least_presence", "least_on_object"]].mean()
-tell(f"""On flowers, even the worst part keeps {worst.loc["flowers"].least_on_object.min():.0f}% of
+tell(f"""On flowers, the worst part keeps {worst.loc["flowers"].least_on_object.min():.0f}% of
 its patches on the object. On `critters` that falls to
 {worst.loc["critters"].least_on_object.min():.0f}%, as a patch is coarse beside a thin tail. With
 16 parts on birds, the rarest shows in only {worst.loc["cub", 16].least_presence:.0f}% of photos.""")
@@ -140,9 +144,9 @@ its patches on the object. On `critters` that falls to
 # %% [markdown]
 # ## What `fast` gains by departing from the paper
 #
-# Our defaults weaken total variation and entropy, and move the prototypes a hundred times more
-# slowly than the paper does. Each row puts some of the paper's choices back, and is scored on
-# validation photos at 224 px, with K=4 for flowers and K=8 for birds.
+# Our defaults weaken total variation and entropy, and give the prototypes a hundredth of the
+# paper's learning rate. Each row puts some of the paper's choices back, and is scored on validation
+# photos at 224 px, with K=4 for flowers and K=8 for birds.
 
 # %% tags=["hide-input"]
 departures = records.table(plan.departures())

@@ -15,10 +15,10 @@
 # # Training
 #
 # Here the pieces come together. This notebook shows a model some photos and their class labels,
-# never a mask or a keypoint. Then it looks at the parts, both before and after training.
+# and never where a part is. Then it looks at the parts, both before and after training.
 #
-# It is also the way to train from a terminal. Any [parameter](../book/manual/parameters.md) can
-# follow `-p`:
+# With papermill, which runs notebooks, it is also the way to train from a terminal. Any
+# [parameter](../book/manual/parameters.md) can follow `-p`:
 #
 # ```bash
 # papermill notebooks/train.ipynb -p dataset flowers -p parts 4 -p prior tv
@@ -33,7 +33,8 @@
 #   that [you watched](emergence.ipynb), and the one to take if you want to see the losses work.
 # - `paper` also trains a little of the backbone, and wants a GPU.
 #
-# The first two send each view of a photo through the backbone once, and keep its features on disk.
+# A *view* is a cropped or warped copy of a photo. The first two recipes send each view through the
+# backbone once, and keep its features on disk.
 
 # %% tags=["parameters"]
 dataset = "critters"  # or flowers, cub, nabirds, partimagenet_ood, partimagenet_seg, or a folder
@@ -196,8 +197,9 @@ if config.epochs:
 #
 # - *Top-1* is the share of photos that get the right class.
 # - *Foreground IoU* is the overlap between all the parts together and the true object.
-# - *NMI* and *ARI* say how well the parts agree with the true parts, whatever their numbering.
-# - *Moved* is the share of the foreground that training gave to another part than the start did.
+# - *NMI* (normalised mutual information) and *ARI* (adjusted Rand index) say how well the parts
+#   agree with the true parts, whatever their numbering.
+# - *Moved* is the share of the foreground patches whose part changed during training.
 #
 # To see what training adds, we score the start as well. It has no classifier yet, and so no top-1.
 

@@ -34,7 +34,7 @@ def check(answer: Any, expected: Any, tolerance: float = 1e-3) -> Markdown:
     if theirs.shape != ours.shape:
         shapes = tuple(theirs.shape), tuple(ours.shape)
         return Markdown(f"**Not yet.** The shape is {shapes[0]}, and should be {shapes[1]}.")
-    is_right = torch.allclose(theirs, ours, rtol=tolerance, atol=tolerance / 10)
+    is_right = torch.allclose(theirs, ours, rtol=tolerance, atol=1e-4)
     return Markdown("**Right.**" if is_right else "**Not yet.** The shape is right, the value not.")
 
 
