@@ -124,5 +124,9 @@ def table(experiments: Iterable[Experiment], results: Path = RESULTS) -> pd.Data
     )
 
 
+def device_of(experiments: Iterable[Experiment]) -> str:
+    return " or ".join(sorted({row["device"] for _, row in matched(experiments, RESULTS)}))
+
+
 def published() -> pd.DataFrame:
     return pd.read_csv(RESULTS / "published.csv")

@@ -78,6 +78,25 @@ tell(f"""The recipe takes **{reproduction.fewest_good_pairs(pairs)}**. We find t
 best mean, and take the smallest count whose mean is within one standard deviation of that best.""")
 
 # %% [markdown]
+# ### What freezing costs
+#
+# The full `paper` recipe needs a GPU, and we have run it only on `critters`, with ViT-S at batch
+# 32. There we can set it beside `frozen`, seed by seed, and try half precision too. The backbone's
+# weights had been rounded to half precision in all of these runs.
+
+# %% tags=["hide-input"]
+gpu = records.table(reproduction.on_a_gpu())
+by_seed = gpu.pivot_table("foreground_iou", ["recipe", "precision"], "seed", sort=False)
+table = summary(gpu, ["recipe", "precision"], ["top1", "foreground_iou"]).drop(columns="seeds")
+show(table.join(by_seed.add_prefix("IoU, seed ")))
+gain = paired(where(gpu, precision="full"), "recipe", "frozen").query("recipe == 'paper'")
+half = paired(gpu, "precision", "full", ["recipe"]).foreground_iou
+tell(f"""Against `frozen`, the full recipe changes the IoU by {signed(gain.foreground_iou)} and the
+top-1 by {signed(gain.top1)}; the brackets hold the 95% interval. So it classifies better, but its
+parts hang on the seed just as much. Half precision moves no run's IoU by more than
+{half.abs().max():.1f}. These runs were made on one {records.device_of(reproduction.on_a_gpu())}.""")
+
+# %% [markdown]
 # ## Our quicker variant on Flowers
 #
 # `fast` takes a smaller backbone, starts from k-means and trains for seconds. We chose its defaults
@@ -124,7 +143,7 @@ figures.show(
 )
 gain = where(paired(large, "method", "k-means alone", ["parts"]), parts=8)
 tell(f"""At K=8, training changes the NMI of the start by {signed(gain.nmi)} and its keypoint error
-by {signed(gain.keypoint_error)}; the brackets hold the 95% interval.""")
+by {signed(gain.keypoint_error)}.""")
 
 # %% [markdown]
 # ## Is every part used, and on the object?

@@ -1,6 +1,6 @@
 """The `frozen` recipe, and the extraction of features that it shares with `fast`."""
 
-import re
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -11,7 +11,7 @@ from pdisco import Config, PdiscoError, losses, warps
 from pdisco.features import backbones, hardware
 from pdisco.features.cache import FeatureCache
 from pdisco.features.extraction import Features
-from pdisco.training import preparation
+from pdisco.training import forecast, preparation
 
 CPU = torch.device("cpu")
 
@@ -32,13 +32,26 @@ def test_it_says_its_cost_first_and_shares_its_features(photos, empty_cache, sai
     run = train(photos, pairs=2)
     before_training = said().partition("Epoch")[0]
     assert f"Features of {4 * 24 + 6} views take" in before_training
-    assert re.search("This run will take .* for the features", before_training)
+    assert "This run will take" in before_training
     assert len(list(empty_cache.glob("features/*/*"))) == 4 * 24 + 6
     assert pdisco.evaluate(run, str(photos)) == run.metrics
 
     fewer = train(photos, pairs=1, seed=1, prior="none")
     assert "views take" not in said()
     assert not same_weights(run.folder, fewer.folder)
+
+
+def test_the_forecast_scales_what_it_timed(photos, empty_cache, monkeypatch, said):
+    clock, fill = [0.0], FeatureCache.fill
+
+    def a_minute_a_view(cache, samples):
+        clock[0] += 60 * len(cache.missing(samples))
+        fill(cache, samples)
+
+    monkeypatch.setattr(FeatureCache, "fill", a_minute_a_view)
+    monkeypatch.setattr(forecast, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    train(photos, pairs=1)
+    assert f"Its features take about {2 * 24 + 6} minutes" in said()
 
 
 def test_a_step_takes_any_pair_of_a_photo_with_that_pairs_own_warp(photos):

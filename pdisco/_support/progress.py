@@ -9,6 +9,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 SECONDS_BETWEEN_LINES = 10
+A_MINUTE_OR_SO = 90
 
 
 def say(line: str) -> None:
@@ -32,7 +33,7 @@ def track(items: Iterable[T], total: int, task: str, per_item: int = 1) -> Itera
 
 def about(seconds: float) -> str:
     """A duration in words, no more exact than a forecast is."""
-    if seconds < 90:
+    if seconds <= A_MINUTE_OR_SO:
         return "a minute or so"
     if seconds < 90 * 60:
         return f"about {seconds / 60:.0f} minutes"

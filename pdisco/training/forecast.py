@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import torch
 
-from pdisco._support.progress import about, say
+from pdisco._support.progress import A_MINUTE_OR_SO, about, say
 from pdisco.config import Config
 from pdisco.data import Sample
 from pdisco.features.cache import FeatureCache
@@ -25,8 +25,9 @@ def announce(
     features = _extraction_seconds(jobs) / config.processes
     seen = config.epochs * sum(len(piece) for piece, _ in plan_epoch(config, train, 0, 0))
     rest = (2 * seen + test) * _head_seconds(*jobs[0], model)
-    parts = f": {about(features)} for the features, which later runs share" if features else ""
-    say(f"This run will take {about(features + rest)}{parts}.")
+    is_long = features > A_MINUTE_OR_SO
+    share = f" Its features take {about(features)} of that, and later runs share them."
+    say(f"This run will take {about(features + rest)}.{share if is_long else ''}")
 
 
 def _extraction_seconds(jobs: Sequence[Job]) -> float:
