@@ -94,7 +94,8 @@ half = paired(gpu, "precision", "full", ["recipe"]).foreground_iou
 tell(f"""Against `frozen`, the full recipe changes the IoU by {signed(gain.foreground_iou)} and the
 top-1 by {signed(gain.top1)}; the brackets hold the 95% interval. So it classifies better, but its
 parts hang on the seed just as much. Half precision moves no run's IoU by more than
-{half.abs().max():.1f}. These runs were made on one {records.device_of(reproduction.on_a_gpu())}.""")
+{half.abs().max():.1f}. These runs were made on one
+{records.device_of(reproduction.on_a_gpu())}.""")
 
 # %% [markdown]
 # ## Our quicker variant on Flowers
@@ -158,7 +159,8 @@ worst = trained.groupby(["dataset", "parts"])[["least_presence", "least_on_objec
 tell(f"""On flowers, the worst part keeps {worst.loc["flowers"].least_on_object.min():.0f}% of
 its patches on the object. On `critters` that falls to
 {worst.loc["critters"].least_on_object.min():.0f}%, as a patch is coarse beside a thin tail. With
-16 parts on birds, the rarest shows in only {worst.loc["cub", 16].least_presence:.0f}% of photos.""")
+16 parts on birds, the rarest shows in only
+{worst.loc["cub", 16].least_presence:.0f}% of photos.""")
 
 # %% [markdown]
 # ## What `fast` gains by departing from the paper
