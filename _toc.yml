@@ -23,6 +23,7 @@ parts:
       - file: book/manual/parameters
       - file: book/manual/datasets
       - file: book/manual/photos
+      - file: book/manual/folders
       - file: book/manual/extending
       - file: book/manual/reproduce
       - file: book/manual/runs

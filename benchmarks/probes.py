@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,6 +19,8 @@ import torch
 import pdisco
 from pdisco import Config
 from pdisco.data import Dataset
+from pdisco.data.photos import open_photo
+from pdisco.display.explorer import EXAMPLE_PHOTO
 from pdisco.features import hardware
 from pdisco.features.cache import FeatureCache
 from pdisco.training import epochs, kmeans_start, preparation
@@ -121,6 +125,22 @@ def extraction(config: Config) -> dict[str, float]:
         kinds["bfloat16"] = lambda: ours(bfloat16=True)
     rounds = [{name: measure() for name, measure in kinds.items()} for _ in range(ROUNDS)]
     return {name: median(r[name] for r in rounds) for name in kinds} | {"memory": peak_gigabytes()}
+
+
+def large_photo() -> dict[str, float]:
+    """Seconds for `predict` on 12 megapixels, plain and refined in turns.
+
+    The flower lies small on a larger picture, so that refining needs its second pass.
+    """
+    model, photo = pdisco.load("flowers"), open_photo(EXAMPLE_PHOTO)
+    large = photo.crop((0, 0, 100, 75)).resize((4000, 3000))
+    large.paste(photo.resize((2400, 1600)), (800, 700))
+    with TemporaryDirectory() as folder:
+        large.save(path := Path(folder, "large.jpg"), quality=92)
+        predict = partial(pdisco.predict, model, path, Path(folder, "out"), device="cpu")
+        kinds = {"plain": predict, "refined": partial(predict, refine=True)}
+        rounds = [{name: _seconds(work) for name, work in kinds.items()} for _ in range(ROUNDS)]
+    return {name: median(r[name] for r in rounds) for name in kinds}
 
 
 def paper_steps(backbone: str, *parts: int) -> dict[str, float]:

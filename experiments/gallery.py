@@ -10,13 +10,14 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import pdisco
-from experiments import RESULTS, plan, records
+from experiments import RESULTS, packaged, plan, records
 from pdisco import Config, metrics
 from pdisco.data import Sample, views
 from pdisco.data.photos import open_photo
 from pdisco.display import figures, palette
 from pdisco.display.explorer import EXAMPLE_PHOTO
 from pdisco.features.cache import true_labels
+from pdisco.scoring import refinement
 from pdisco.scoring.tally import cropped_keypoints
 
 FILE = RESULTS / "gallery.npz"
@@ -59,7 +60,7 @@ def _choose(dataset: pdisco.data.Dataset, model: Any) -> dict[Sample, str]:
 def record(results: Path) -> None:
     arrays: dict[str, Any] = {}
     for name, parts in plan.PARTS.items():
-        base = Config(dataset=name, parts=parts, image_size=SIZE, **plan.PUBLISHED)
+        base = Config(dataset=name, parts=parts, image_size=SIZE, **plan.ABLATED)
         model = records.train(base).model
         chosen = _choose(pdisco.data.load(name), model)
         arrays[f"{name}/photos"] = [sample.path.name for sample in chosen]
@@ -110,15 +111,17 @@ def note(*names: str) -> str:
 
 
 def draw_cover(results: Path) -> None:
-    """The picture on the front page: the example photo and the first two test critters."""
+    """The front page's picture: the example photo and the first two test critters, refined."""
     critters = [sample.open() for sample in pdisco.data.load("critters").test[:2]]
     pairs = [("flowers", open_photo(EXAMPLE_PHOTO))] + [("critters", photo) for photo in critters]
     side, gap = figures.SIDE, 8
     cover = Image.new("RGB", (3 * side + 2 * gap, 2 * side + gap), "white")
     for i, (head, photo) in enumerate(pairs):
-        packaged = results / "heads" / f"{head}.safetensors"
-        model = pdisco.load(packaged if packaged.exists() else head)
+        model, square = packaged.load(head, results), views.centre_crop(photo, min(photo.size))
         maps = figures.look(model, [photo]).maps[0]
-        cover.paste(views.centre_crop(photo, side), (i * (side + gap), 0))
-        cover.paste(figures.tinted(photo, maps), (i * (side + gap), side + gap))
+        labels = refinement.refine(model, square, maps, model.image_size, (side, side))
+        small = views.centre_crop(photo, side)
+        tinted = palette.overlay(small, palette.coloured(labels, model.head.parts))
+        cover.paste(small, (i * (side + gap), 0))
+        cover.paste(tinted, (i * (side + gap), side + gap))
     cover.save(results / "cover.webp", quality=85)

@@ -11,8 +11,7 @@ from pydantic import BaseModel, PositiveInt, ValidationError
 from experiments import RESULTS, records, reproduction
 from experiments.records import Experiment
 from pdisco import Config, PdiscoError
-from pdisco.config import PAPER
-from pdisco.storage.identity import FIRST_LOSSES
+from pdisco.storage.identity import FIRST_LOSSES, FORMER_DEFAULTS
 from pdisco.training.comparison import expand
 
 Study = Literal["priors", "sweep", "best", "longer", "leave_one_out", "resnet"]
@@ -22,8 +21,10 @@ PRIORS = {"tv": "total variation", "concentration": "concentration", "none": "no
 STARTS = {"kmeans": "k-means", "random": "random"}
 WEIGHT_OF = {"tv": "total_variation_weight", "concentration": "concentration_weight"}
 PUBLISHED_WEIGHT = {"tv": 1.0, "concentration": 1000.0}
-# The defaults hardly move the prototypes from their start, which would hide what a prior does.
-PUBLISHED = {n: PAPER[n] for n in ("prototype_lr", "total_variation_weight", "entropy_weight")}
+# Under these the prototypes hardly leave their k-means start.
+WEAK = FORMER_DEFAULTS["fast"]
+# The ablation has their backbone and modulation, with the paper's weights and rate.
+ABLATED = WEAK | {"prototype_lr": 1e-3, "total_variation_weight": 1.0, "entropy_weight": 1.0}
 FACTORS = (0.01, 0.1, 1, 10, 100)
 RESNET = "timm/resnet50.a1_in1k"
 LEFT_OUT: dict[str, dict[str, Any]] = {
@@ -39,19 +40,10 @@ LEFT_OUT: dict[str, dict[str, Any]] = {
 }
 LEFT_OUT["total variation"] = {"prior": "none"}
 BASES = {"total variation × 1": 1.0, "total variation × 0.1": 0.1}
-# What the `fast` recipe changes, each put back to the paper's choice.
-DEPARTURES: dict[str, dict[str, Any]] = {
-    "nothing": {},
-    "the weights": {name: PUBLISHED[name] for name in ("total_variation_weight", "entropy_weight")},
-    "the weights and the rate": PUBLISHED,
-    "those, and a random start": PUBLISHED | {"prototype_start": "random"},
-    "joint modulation": {"modulation": "joint"},
-}
-# ViT-S with registers, and the paper's modulation and rate.
-WITH_REGISTERS = {"backbone": reproduction.SMALL, "modulation": "joint", "prototype_lr": 1e-3}
-STRONGER: dict[str, dict[str, Any]] = {
-    "the paper's weights": WITH_REGISTERS | PUBLISHED,
-    "a fifth of them": WITH_REGISTERS,
+CANDIDATES: dict[str, dict[str, Any]] = {
+    "the defaults": {},
+    "a fifth": {"total_variation_weight": 0.2, "entropy_weight": 0.2},
+    "weak losses": WEAK,
 }
 
 
@@ -87,7 +79,7 @@ class Grid(BaseModel):
 
     def _runs(self, dataset: str, seeds: int, labels: dict, **changes: Any) -> Iterator[Experiment]:
         base = {"dataset": dataset, "recipe": self.recipe, "parts": PARTS.get(dataset, 4)}
-        base |= {"image_size": 224, **PUBLISHED} if self.recipe == "fast" else {}
+        base |= {"image_size": 224, **ABLATED} if self.recipe == "fast" else {}
         for _, config in expand({"": changes}, min(seeds, self.seeds), **base | self.settings):
             yield Experiment({"dataset": dataset} | labels, config)
 
@@ -157,31 +149,39 @@ def headline(size: int = 224) -> Iterator[Experiment]:
 
 
 def unnormalised() -> Iterator[Experiment]:
-    """The Flowers models of seed 0, scored both as we do and as the authors' script does."""
+    """Flowers models with weak losses, scored both as we do and as the authors' script does."""
     for parts, normalise in product((2, 4, 8), (True, False)):
         labels = {"parts": parts, "inputs": "normalised" if normalise else "not normalised"}
         scoring = None if normalise else {"normalise": False}
-        yield Experiment(labels, Config(dataset="flowers", parts=parts), scoring)
+        yield Experiment(labels, Config(dataset="flowers", parts=parts, **WEAK), scoring)
 
 
 def departures() -> Iterator[Experiment]:
-    for dataset in ("flowers", "cub"):
-        settings = {"dataset": dataset, "parts": PARTS[dataset], "image_size": 224, "split": "val"}
-        yield from records.variants("put back", DEPARTURES, 3, {"dataset": dataset}, **settings)
-
-
-def stronger_defaults() -> Iterator[Experiment]:
-    """Settings for `fast` under which the losses do act, against today's, on validation photos."""
+    """The settings among which those of `fast` were chosen, on validation photos."""
     small_folder = "experiments.subsets:hundred_birds"
     for dataset, parts in [(small_folder, 8), ("critters", 4), ("flowers", 4)]:
         settings = {"dataset": dataset, "parts": parts, "image_size": 224, "split": "val"}
-        # Today's are the first line of `departures` too, so those rows serve both.
-        for name, changes in {"today's": {}, **STRONGER}.items():
+        for name, changes in CANDIDATES.items():
             priors = {PRIORS["tv"]: changes}
-            if dataset == "flowers" and changes:
+            if dataset == "flowers" and changes != WEAK:
                 priors[PRIORS["concentration"]] = changes | {"prior": "concentration"}
             labels = {"dataset": dataset.rpartition(":")[2].replace("_", " "), "settings": name}
             yield from records.variants("prior", priors, 3, labels, **settings)
+
+
+def weak_losses() -> Iterator[Experiment]:
+    """Twins of some `headline` runs, to show what letting the losses act costs."""
+    for dataset, size in [("flowers", 224), ("cub", 448), ("cub", 224), ("critters", 224)]:
+        settings = {"dataset": dataset, "parts": PARTS[dataset], "image_size": size}
+        labels = {"dataset": dataset, "parts": PARTS[dataset], "size": size}
+        yield from records.variants("method", {"weak losses": WEAK}, 5, labels, **settings)
+
+
+def refined() -> Iterator[Experiment]:
+    """The packaged heads on the whole test split, with their masks refined."""
+    for dataset, parts in PARTS.items():
+        config = Config(dataset=dataset, parts=parts, image_size=224)
+        yield Experiment({"dataset": dataset}, config, {"refine": True})
 
 
 def to_check() -> list[Experiment]:
@@ -198,7 +198,8 @@ def studies(results: Path = RESULTS) -> dict[str, Callable[[], Iterator[Experime
         "headline": headline,
         **{name: getattr(Grid(results=results), name) for name in ABLATION},
         "departures": departures,
-        "stronger_defaults": stronger_defaults,
+        "weak_losses": weak_losses,
+        "refined": refined,
         "unnormalised": unnormalised,
         "birds_448": lambda: headline(448),
         "gpu": reproduction.on_a_gpu,

@@ -46,6 +46,7 @@ split = None  # score on test, or on val when tuning
 data_dir = None
 out = None  # the run folder
 overwrite = None
+match = None  # an older run, to number and name the parts after
 
 # The model
 backbone = None
@@ -97,11 +98,14 @@ from pdisco._support.notebook import parameters
 config = pdisco.Config(**parameters(globals(), pdisco.Config.model_fields))
 
 # %% tags=["hide-input"]
+import html
+
 import pandas as pd
 
 from pdisco.display import figures
 from pdisco.display.chapters import source, tell
 from pdisco.objective import Objective
+from pdisco.scoring import part_accuracy
 from pdisco.training import illustrations, preparation, step, whole_run
 
 preparation.check(config)
@@ -227,11 +231,16 @@ figures.show(
 # The table describes each part over all the scored photos: in what percentage of them it is
 # present, what percentage of a photo it covers, and, where present, its number of pieces, how
 # elongated they are, and the length of its outline in image sides. A part that is seldom
-# `on_object` has settled on the scenery.
+# `on_object` has settled on the scenery. Its `accuracy` is the top-1 of its vote alone.
 
 # %%
 shapes = pd.DataFrame(run.metrics["parts"], index=range(1, config.parts + 1))
 shapes.rename_axis("part").round(1)
+
+# %% tags=["remove-input"]
+accuracies = part_accuracy.of_run(run)
+if len(accuracies) > 1:
+    tell(html.escape(part_accuracy.verdict(accuracies, run.metrics["n_test"])))
 
 # %% [markdown]
 # ## Recap

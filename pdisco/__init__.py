@@ -17,6 +17,7 @@ _HOMES = {
     "evaluate": "scoring.on_dataset",
     "explore": "display.explorer",
     "load": "storage.weights",
+    "name": "prediction.naming",
     "predict": "prediction.on_photos",
     "train": "training.whole_run",
 }

@@ -47,7 +47,7 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument(
         "--seeds", type=int, default=3, metavar="N", help="how many; 3 if not given"
     )
-    compare.add_argument("--out", metavar="DIR", help="the folder for the runs and comparison.csv")
+    compare.add_argument("--out", metavar="DIR", help="for the runs, a table and a sheet of parts")
     _add_settings(compare, (name for name in Config.model_fields if name not in ("seed", "out")))
 
     evaluate = command("evaluate", "Score a saved model on a data set, and print JSON.")
@@ -56,12 +56,20 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--split", metavar="X", help="test, val, or all the photos of a folder")
     unnormalised = "leave the inputs between 0 and 1, as the authors' script does"
     evaluate.add_argument("--unnormalised", action="store_true", help=unnormalised)
+    evaluate.add_argument("--refine", action="store_true", help="score refined masks as well")
 
     predict = command("predict", "Find the parts in photos.")
     predict.add_argument("model", help=MODEL)
     predict.add_argument("photos", nargs="+", metavar="photo_or_folder")
     predict.add_argument("--out", required=True, metavar="DIR", help="where the results go")
+    predict.add_argument("--refine", action="store_true", help="move masks to the photo's edges")
+    predict.add_argument("--coco", action="store_true", help="also write the masks as COCO JSON")
     _add_settings(predict, ("image_size", "device"))
+
+    name = command("name", "Name a run's parts, and merge those that share a name.")
+    name.add_argument("run", help="a run folder; with --out, any model")
+    name.add_argument("names", nargs="*", metavar="name=parts", help="head=1,3 names; head= drops")
+    name.add_argument("--out", metavar="DIR", help="name a copy of the model, in this folder")
 
     download = command("download", "Fetch data sets from their official servers.")
     at_a_server = [name for name, entry in CATALOGUE.items() if entry.remotes]
@@ -77,6 +85,19 @@ def _variant(text: str) -> dict[str, str]:
     return {name.strip().replace("-", "_"): value.strip() for name, _, value in settings}
 
 
+def _names(words: list[str]) -> dict[str, str]:
+    """The shell cuts `head=1, 3` in two."""
+    names: dict[str, str] = {}
+    name = None
+    for word in words:
+        if "=" in word:
+            name, _, word = word.rpartition("=")
+        elif name is None or not re.fullmatch(r"[\d,\s]+", word):
+            raise PdiscoError(f'{word} should be a name with its parts, as in "left wing=1,3".')
+        names[name] = f"{names.get(name, '')},{word}"
+    return names
+
+
 def _run(command: str, arguments: dict) -> int:
     if command == "train":
         figures = arguments.pop("figures", True)
@@ -89,6 +110,8 @@ def _run(command: str, arguments: dict) -> int:
             raise PdiscoError("Say which data set to score the model on, with --dataset.")
         normalise = not arguments.pop("unnormalised")
         print(json.dumps(pdisco.evaluate(normalise=normalise, **arguments), indent=2))
+    elif command == "name":
+        pdisco.name(**arguments | {"names": _names(arguments["names"])})
     elif command == "predict":
         return int(bool(pdisco.predict(**arguments).skipped))
     else:
@@ -106,7 +129,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if unknown:
             flag = unknown[0].partition("=")[0]
-            options = arguments.keys() - {"model", "photos", "datasets", "variants"}
+            options = arguments.keys() - {"model", "photos", "datasets", "variants", "run", "names"}
             hint = nearest(flag, (f"--{name.replace('_', '-')}" for name in options))
             raise PdiscoError(f"{command} does not take {flag}. {hint}")
         with explained():

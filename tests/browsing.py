@@ -42,6 +42,8 @@ def try_each_control():
 
         press("[name=photo]", "ArrowDown")
         press("[name=opacity]", "ArrowRight")
+        press("[name=refine]", "Enter")
+        press("[name=refine]", "Enter")
         press("[name=view]", "ArrowDown")
         press("[name=temperature]", "End")
         press("[name=temperature]", "PageDown")

@@ -14,6 +14,7 @@ from platformdirs import user_cache_path
 
 # By these, the pictures that pdisco writes are told from a user's photos.
 OUTPUT_MARKER, FIGURES = ".pdisco-output", ("losses.png", "parts.png")
+COMPARISON = "comparison.png"
 
 
 def data_dir(given: str | Path | None = None) -> Path:

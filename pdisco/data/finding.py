@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from pdisco._support.errors import PdiscoError
-from pdisco._support.files import FIGURES, OUTPUT_MARKER
+from pdisco._support.files import COMPARISON, FIGURES, OUTPUT_MARKER
 from pdisco._support.progress import say
 from pdisco.data.photos import RAW, SUFFIXES, has_photo_header
 
@@ -92,4 +92,6 @@ def _is_named_as_a_photo(path: Path) -> bool:
 
 
 def _is_a_runs_figure(path: Path) -> bool:
+    if path.name == COMPARISON:
+        return path.with_suffix(".csv").exists()
     return path.name in FIGURES and path.with_name("model.safetensors").exists()

@@ -53,6 +53,10 @@ def _parse(name: str) -> tuple[str, tuple[str, ...]]:
     return split, tuple(word for word in words if word not in (*SPLITS, *FILLERS))
 
 
+def mentions_a_split(name: str) -> bool:
+    return bool(_parse(name)[0])
+
+
 def _is_plainly_a_split(name: str) -> bool:
     split, other_words = _parse(name)
     return bool(split) and not other_words

@@ -52,6 +52,7 @@ def to_rgb(image: Image.Image) -> Image.Image:
             image = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, 0, "RGB") or image  # type: ignore[arg-type]
     if image.has_transparency_data:
         paper = Image.new("RGBA", image.size, "white")
+        paper.info["icc_profile"] = image.info.get("icc_profile")
         image = Image.alpha_composite(paper, image.convert("RGBA"))
     return image.convert("RGB")
 

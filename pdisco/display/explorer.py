@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import math
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -23,6 +24,7 @@ from pdisco.data.finding import collect
 from pdisco.data.photos import BadPhoto, mention_pages, open_photo, to_rgb
 from pdisco.display import palette
 from pdisco.model import PDiscoFormer, similarity
+from pdisco.scoring import edges, flags
 from pdisco.storage import weights
 
 STATIC = Path(__file__).parent / "static"
@@ -55,11 +57,11 @@ class Explorer(anywidget.AnyWidget):
     def add_model(self, source: Source, name: str) -> None:
         model = weights.load(source)
         name = _unused(name, [about["name"] for about in self.data["models"]])
-        colours = palette.colours(model.head.parts).tolist()
-        models = [
-            *self.data["models"],
-            {"name": name, "classes": model.classes, "colours": colours},
-        ]
+        names = weights.names_of(model)
+        colours = palette.colours(names.parts)[[*(names.merged[1:] - 1), -1]].tolist()
+        groups = list(zip(names.legend.values(), names.groups.values(), strict=True))
+        parts = {"titles": names.titles, "colours": colours, "groups": groups}
+        models = [*self.data["models"], {"name": name, "classes": model.classes} | parts]
         photos = [
             photo | {"results": [*photo["results"], self._result(model, i)]}
             for i, photo in enumerate(self.data["photos"])
@@ -74,11 +76,10 @@ class Explorer(anywidget.AnyWidget):
         photo.thumbnail((KEPT_SIDE, KEPT_SIDE))
         self._photos.append(photo.copy())
         photo.thumbnail((SHOWN_SIDE, SHOWN_SIDE))
-        photo.save(jpeg := io.BytesIO(), "JPEG", quality=85)
         taken = [entry["name"] for entry in self.data["photos"]]
         entry = {
             "name": _unused(name.encode(errors="replace").decode(), taken),
-            "source": f"data:image/jpeg;base64,{base64.b64encode(jpeg.getvalue()).decode()}",
+            "source": _address(photo, "jpeg"),
             "results": [self._result(model, len(self._photos) - 1) for model in self._models],
         }
         self.data = self.data | {"photos": [*self.data["photos"], entry]}
@@ -92,12 +93,22 @@ class Explorer(anywidget.AnyWidget):
             self._features[key] = backbone(backbone.normalise(pixels.to(head.prototypes))[None])
         z = self._features[key].to(head.prototypes)
         logits = similarity(z, head.prototypes)[0].permute(1, 2, 0).cpu().numpy()
+        maps, vectors, _ = head(z)
+        refined = edges.snap(self._photos[photo], maps[0].cpu().numpy(), self._shown_size(photo))
+        has_object = bool((maps.argmax(1) < head.parts).any())
         return {
+            "refined": _address(Image.fromarray(refined), "png"),
+            "flags": flags.flags(model, z, maps, has_object),
             "rows": z.shape[2],
             "columns": z.shape[3],
             "logits": base64.b64encode(logits.astype("<f4").tobytes()).decode(),
-            "votes": head.part_scores(head(z).vectors)[0].cpu().double().round(decimals=3).tolist(),
+            "votes": head.part_scores(vectors)[0].cpu().double().round(decimals=3).tolist(),
         }
+
+    def _shown_size(self, photo: int) -> tuple[int, int]:
+        width, height = self._photos[photo].size
+        scale = SHOWN_SIDE / max(width, height)
+        return math.ceil(width * scale), math.ceil(height * scale)
 
     def _receive(self, _: Any, message: dict[str, Any], buffers: list[memoryview]) -> None:
         self.send({"heard": True})
@@ -146,6 +157,11 @@ class Explorer(anywidget.AnyWidget):
         return data | {"text/plain": "Explorer", "text/html": self.to_html()}, metadata
 
 
+def _address(picture: Image.Image, kind: str) -> str:
+    picture.save(encoded := io.BytesIO(), kind, quality=85)
+    return f"data:image/{kind};base64,{base64.b64encode(encoded.getvalue()).decode()}"
+
+
 def _starting_points() -> list[Path]:
     """A notebook's kernel runs in `notebooks/`, and training printed its folder from above that."""
     return [Path.cwd(), Path.cwd().parent]
@@ -171,7 +187,9 @@ def finished_runs() -> list[str]:
 
 def _identity(model: PDiscoFormer) -> str:
     tensors = [tensor.tolist() for tensor in model.head.state_dict().values()]
-    return files.digest(model.backbone.name, model.image_size, model.classes, tensors)
+    return files.digest(
+        model.backbone.name, model.image_size, model.classes, tensors, weights.names_of(model)
+    )
 
 
 def _unused(name: str, taken: list[str]) -> str:

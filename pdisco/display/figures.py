@@ -20,6 +20,7 @@ from pdisco.data import Dataset, Sample, views
 from pdisco.display import palette
 from pdisco.features.backbones import Backbone
 from pdisco.model import Output, PDiscoFormer
+from pdisco.storage.names import PartNames
 from pdisco.storage.runs import Run
 
 SIDE = 280
@@ -56,7 +57,7 @@ def grid(
     rows: Sequence[Sequence[Image.Image | np.ndarray]],
     titles: Sequence[str] = (),
     row_titles: Sequence[str] = (),
-    parts: int | Sequence[str] = 0,
+    parts: int | Sequence[str] | PartNames = 0,
 ) -> Figure:
     """Rows of pictures; arrays are drawn from 0 to 1. `parts`, a count or names, adds a legend."""
     side = min(2.4, 8.6 / len(rows[0]))
@@ -73,13 +74,20 @@ def grid(
         axes.set_title(title, fontsize=9, parse_math=False)
     for axes, title in zip(panels[:, 0], row_titles, strict=False):
         where = {"rotation": 90, "ha": "right", "va": "center", "transform": axes.transAxes}
-        axes.text(-0.04, 0.5, title, fontsize=9, **where)
+        axes.text(-0.04, 0.5, title, fontsize=9, parse_math=False, multialignment="center", **where)
     if parts:
-        names = [f"part {k + 1}" for k in range(parts)] if isinstance(parts, int) else list(parts)
-        swatches = [Patch(color=colour / 255) for colour in palette.colours(len(names))]
-        layout = {"ncols": min(9, len(swatches)), "handlelength": 1, "columnspacing": 1}
-        figure.legend(swatches, [*names, "background"], loc="outside lower center", **layout)
+        _add_legend(figure, PartNames(parts) if isinstance(parts, int) else parts)
     return figure
+
+
+def _add_legend(figure: Figure, parts: Sequence[str] | PartNames) -> None:
+    titles = parts.legend if isinstance(parts, PartNames) else dict(enumerate(parts, 1))
+    colours = palette.colours(max(titles))[[*(label - 1 for label in titles), -1]]
+    swatches = [Patch(color=colour / 255) for colour in colours]
+    texts = [title.replace("$", r"\$") for title in [*titles.values(), "background"]]
+    columns = min(len(texts), 9, max(2, 90 // max(map(len, texts))))
+    layout = {"ncols": columns, "handlelength": 1, "columnspacing": 1}
+    figure.legend(swatches, texts, loc="outside lower center", **layout)
 
 
 def spread(samples: Sequence[Sample], count: int) -> list[Sample]:
@@ -101,9 +109,12 @@ def look(model: PDiscoFormer, photos: Sequence[Image.Image]) -> Output:
     return model.head.cpu()(features_of(model.backbone, photos, model.image_size))
 
 
-def tinted(photo: Image.Image, maps: torch.Tensor | np.ndarray) -> Image.Image:
+def tinted(
+    photo: Image.Image, maps: torch.Tensor | np.ndarray, names: PartNames | None = None
+) -> Image.Image:
     """A photo's centre crop under its maps (K+1, H, W)."""
     labels = palette.label_image(np.asarray(maps), (SIDE, SIDE))
+    labels = palette.merged(np.asarray(labels), names) if names else labels
     return palette.overlay(views.centre_crop(photo, SIDE), labels)
 
 
@@ -118,12 +129,14 @@ def preview(dataset: Dataset, count: int = 6) -> Figure:
     return grid(rows, titles, ["photo", "true mask"], names if len(names) < 9 else 0)
 
 
-def part_maps(model: PDiscoFormer, samples: Sequence[Sample], count: int = 12) -> Figure:
+def part_maps(
+    model: PDiscoFormer, samples: Sequence[Sample], count: int = 12, names: PartNames | None = None
+) -> Figure:
     """Photos at even steps through `samples`, each over its discovered parts."""
     photos = [views.centre_crop(s.open(), model.image_size) for s in spread(samples, count)]
-    parts = [tinted(photo, look(model, [photo]).maps[0]) for photo in photos]
+    parts = [tinted(photo, look(model, [photo]).maps[0], names) for photo in photos]
     rows = [row[i : i + 6] for i in range(0, len(photos), 6) for row in (photos, parts)]
-    return grid(rows, parts=model.head.parts)
+    return grid(rows, parts=names or model.head.parts)
 
 
 def loss_curves(history: pd.DataFrame) -> Figure:
@@ -140,4 +153,4 @@ def loss_curves(history: pd.DataFrame) -> Figure:
 def save_run_figures(run: Run, model: PDiscoFormer, samples: Sequence[Sample]) -> None:
     if len(history := run.history):
         files.write(run.folder / files.FIGURES[0], render(loss_curves(history)))
-    files.write(run.folder / files.FIGURES[1], render(part_maps(model, samples)))
+    files.write(run.folder / files.FIGURES[1], render(part_maps(model, samples, names=run.names)))

@@ -3,6 +3,8 @@
 import numpy as np
 from PIL import Image, ImageColor
 
+from pdisco.storage.names import PartNames
+
 # Okabe and Ito's colours, then Paul Tol's: both were chosen for colour-blind readers.
 COLOURS = [
     *("#E69F00", "#56B4E9", "#009E73", "#CC79A7", "#F0E442", "#0072B2", "#D55E00", "#332288"),
@@ -36,6 +38,11 @@ def coloured(labels: np.ndarray, parts: int) -> Image.Image:
     image = Image.fromarray(labels.astype(np.uint8))
     image.putpalette(np.roll(colours(parts), 1, axis=0).tobytes())
     return image
+
+
+def merged(labels: np.ndarray, names: PartNames) -> Image.Image:
+    """The same, with one label for all parts of a name."""
+    return coloured(names.merged[labels] if names.given else labels, names.parts)
 
 
 def overlay(photo: Image.Image, labels: Image.Image, opacity: float = 0.6) -> Image.Image:

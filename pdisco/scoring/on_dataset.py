@@ -15,6 +15,7 @@ from pdisco.features import backbones, hardware
 from pdisco.features.cache import FeatureCache, check_space
 from pdisco.features.extraction import Features
 from pdisco.model import PDiscoFormer, similarity
+from pdisco.scoring import refined_scores
 from pdisco.scoring.tally import Tally
 from pdisco.storage import authors, weights
 
@@ -23,13 +24,15 @@ def evaluate(
     model: PDiscoFormer | str | Path,
     dataset: str | Dataset,
     normalise: bool = True,
+    refine: bool = False,
     **settings: Any,
 ) -> dict[str, Any]:
     """Score any saved model on any data set, and return the metrics in percent.
 
     `normalise=False` leaves the inputs between 0 and 1, as the authors' script does for its part
     metrics. `settings` may hold `split`, `data_dir`, `image_size`, `device` and `workers`.
-    Besides "test" and "val", `split` may be "all": every photo of a folder.
+    Besides "test" and "val", `split` may be "all": every photo of a folder. `refine` adds the
+    scores of refined masks, under names that begin with `refined_`.
     """
     whole = settings.get("split") == "all"
     config = Config(dataset=dataset, **settings | ({"split": None} if whole else {}))
@@ -38,6 +41,10 @@ def evaluate(
         size = config.image_size if settings.get("image_size") else model.image_size
         backbones.check_size(size, model.backbone.stride)
         samples, split = _photos_to_score(config, whole)
+        if refine and not (normalise and (samples.test[0].mask or samples.test[0].keypoints)):
+            raise PdiscoError(
+                "Scoring refined masks takes true masks or keypoints, and normalised inputs."
+            )
         kind = Features if model.recipe == "paper" else FeatureCache
         device, workers = hardware.device(config), hardware.workers(config)
         features = kind(model.backbone, size, device, normalise=normalise, workers=workers)
@@ -47,7 +54,8 @@ def evaluate(
         if samples.classes and not _class_indices(model, samples):
             unknown = sorted(set(samples.classes) - set(model.classes))
             say(f"No top-1, as the model does not know the class {unknown[0]}.")
-        return score(model, samples, split, features)
+        scores = score(model, samples, split, features)
+        return scores | (refined_scores.score(model, samples, split, features) if refine else {})
 
 
 def _photos_to_score(config: Config, whole: bool) -> tuple[Dataset, str]:
@@ -85,8 +93,9 @@ def score(
     head = model.head.to(features.device).eval()
     tally = Tally(dataset, head.parts, features.size, _class_indices(model, dataset))
     for samples, z in features.stream(test[share]):
-        maps, _, logits = head(z)
+        maps, vectors, logits = head(z)
         tally.add(samples, maps.cpu(), logits.cpu())
+        tally.add_votes(samples, head.part_scores(vectors).cpu())
         if model.start is not None:
             tally.add_movement(similarity(z, model.start.to(z)), maps)
     if test[0].keypoints:

@@ -53,6 +53,12 @@ class Tally:
             on_object = self._add_keypoints(samples, maps)
         self._add_shapes(maps.max(1).indices.numpy(), on_object)
 
+    def add_votes(self, samples: Sequence[Sample], votes: Tensor) -> None:
+        """Count how often each part's vote (B, K, C) would give the right class by itself."""
+        if self.classes:
+            truth = torch.tensor([self.classes[sample.label] for sample in samples])
+            self.sums["parts_correct"] += (votes.argmax(2) == truth[:, None]).sum(0).numpy()
+
     def add_movement(self, start_maps: Tensor, maps: Tensor) -> None:
         """Count the patches that are foreground before or after training, and those that moved."""
         before, after = start_maps.max(1).indices, maps.max(1).indices
@@ -161,6 +167,8 @@ class Tally:
             measures[name] = sums[name] / np.maximum(sums["presence"], 1)
         if "on_object" in sums:
             measures["on_object"] = 100 * sums["on_object"] / np.maximum(sums["area"], 1e-9)
+        if "parts_correct" in sums:
+            measures["accuracy"] = 100 * sums["parts_correct"] / sums["photos"]
         return measures
 
 

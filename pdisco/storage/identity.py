@@ -11,13 +11,22 @@ METHOD_VERSIONS = {"fast": 1, "frozen": 1, "paper": 2}
 
 # Settings that decide a result and that the first release lacked, with the value that held
 # before they came. A loss needs no entry: before it existed, its weight was 0.
-ADDED_LATER: dict[str, Any] = {"pairs": 1, "prior_weight": 1.0}
+ADDED_LATER: dict[str, Any] = {"pairs": 1, "prior_weight": 1.0, "match": None}
 FIRST_LOSSES = (
     *("classification", "total_variation", "concentration", "entropy"),
     *("background_presence", "foreground_presence", "orthogonality", "equivariance"),
 )
 # Defaults of the first release that have changed since.
-FORMER_DEFAULTS = {"paper": {"backbone": "vit_base_patch14_reg4_dinov2.lvd142m"}}
+FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
+    "fast": {
+        "backbone": "facebook/dinov2-small",
+        "modulation": "per_part",
+        "prototype_lr": 1e-5,
+        "total_variation_weight": 0.2,
+        "entropy_weight": 0.2,
+    },
+    "paper": {"backbone": "vit_base_patch14_reg4_dinov2.lvd142m"},
+}
 
 
 def _before_they_came() -> dict[str, Any]:

@@ -20,6 +20,7 @@ from pdisco._support.progress import say
 from pdisco.config import Config
 from pdisco.model import PDiscoFormer
 from pdisco.storage import identity, provenance, weights
+from pdisco.storage.names import NAMES_FILE, PartNames
 
 CONFIG, HISTORY, METRICS, CHECKPOINT = "config.json", "history.csv", "metrics.json", "checkpoint.pt"
 PROVENANCE = "provenance.json"
@@ -59,6 +60,10 @@ class Run:
     @property
     def provenance(self) -> dict[str, Any]:
         return self._read(PROVENANCE, json.load)
+
+    @property
+    def names(self) -> PartNames:
+        return PartNames.read(self.folder, self.config.parts)
 
     def _read(self, name: str, parse: Callable[[Any], Any]) -> Any:
         try:
@@ -147,7 +152,7 @@ class Run:
     def _make_way(self) -> None:
         if self._replacement:
             # metrics.json goes first: it is what marks a run as finished.
-            for name in (METRICS, *OTHERS):
+            for name in (METRICS, *OTHERS, NAMES_FILE):
                 (self.folder / name).unlink(missing_ok=True)
             self.write_json(CONFIG, self._replacement)
             self._replacement = None

@@ -16,10 +16,21 @@ from pdisco._support.errors import PdiscoError, nearest
 from pdisco.features import backbones
 from pdisco.model import Head, PDiscoFormer
 from pdisco.storage import authors
+from pdisco.storage.experience import Experience
+from pdisco.storage.names import PartNames
 
 FORMAT_VERSION = 1
 WEIGHTS_FILE = "model.safetensors"
 HEADS = Path(__file__).parent.parent / "heads"
+
+
+def experience_of(model: PDiscoFormer) -> Experience | None:
+    """`load` attaches this and the names to a model. The method itself knows of neither."""
+    return getattr(model, "experience", None)
+
+
+def names_of(model: PDiscoFormer) -> PartNames:
+    return getattr(model, "names", None) or PartNames(model.head.parts)
 
 
 def check_version(version: int, where: Path) -> None:
@@ -52,7 +63,7 @@ def _in_backbone(name: str) -> bool:
     return name.startswith("backbone.")
 
 
-def save(model: PDiscoFormer, path: Path) -> None:
+def save(model: PDiscoFormer, path: Path, experience: Experience | None = None) -> None:
     about = {
         "format_version": FORMAT_VERSION,
         "backbone": model.backbone.name,
@@ -64,6 +75,8 @@ def save(model: PDiscoFormer, path: Path) -> None:
     tensors = {name: tensor.contiguous() for name, tensor in trained_state(model).items()}
     if model.start is not None:
         tensors["start"] = model.start.contiguous()
+    if experience := experience or experience_of(model):
+        tensors |= experience.tensors()
     files.write(path, to_safetensors(tensors, {"pdisco": json.dumps(about)}))
 
 
@@ -76,12 +89,15 @@ def load(source: str | Path | PDiscoFormer) -> PDiscoFormer:
     """
     if isinstance(source, PDiscoFormer):
         return source.eval()
-    path = _locate(source)
+    path = locate(source)
     try:
         tensors, about = _read(path)
         if about:
             check_version(about["format_version"], path)
-        return (_ours(tensors, about) if about else authors.build(tensors)).eval()
+        model = _ours(tensors, about) if about else authors.build(tensors)
+        if path.name == WEIGHTS_FILE:
+            vars(model)["names"] = PartNames.read(path.parent, model.head.parts)
+        return model.eval()
     except PdiscoError:
         raise
     except Exception as error:  # A file can be wrong in as many ways as there are readers.
@@ -90,7 +106,8 @@ def load(source: str | Path | PDiscoFormer) -> PDiscoFormer:
         ) from error
 
 
-def _locate(source: str | Path) -> Path:
+def locate(source: str | Path) -> Path:
+    """The weights file behind anything that `load` opens."""
     path = Path(source).expanduser()
     packaged = {head.stem: head for head in HEADS.glob("*.safetensors")}
     if (path / "config.json").is_file():
@@ -135,6 +152,7 @@ def _ours(tensors: dict[str, Tensor], about: dict[str, Any]) -> PDiscoFormer:
     head = Head(backbone.width, parts, len(about["classes"]), about["modulation"])
     model = PDiscoFormer(backbone, head, about["classes"], about["image_size"], about["recipe"])
     model.start = tensors.pop("start", None)
+    vars(model)["experience"] = Experience.taken_from(tensors)
     trained = {name: tensors[name] for name, p in model.named_parameters() if p.requires_grad}
     model.load_state_dict(model.state_dict() | tensors | trained)
     return model

@@ -11,10 +11,12 @@ from pdisco._support import files
 from pdisco._support.errors import PdiscoError, explained
 from pdisco._support.progress import say
 from pdisco.config import Config
+from pdisco.display import figures
 from pdisco.display.report import as_text
+from pdisco.features import hardware
 from pdisco.scoring import over_seeds
 from pdisco.storage.runs import Run
-from pdisco.training import preparation, whole_run
+from pdisco.training import preparation, side_by_side, whole_run
 
 TABLE = "comparison.csv"
 
@@ -31,22 +33,30 @@ def compare(
 
     The table has a row for each `variant` and `metric`: the `mean` and `sd` over the `seeds`, the
     mean `difference` from the first variant, and its 95% interval from `low` to `high`. One seed
-    gives no sd and no interval. With `out`, the table is also saved there as comparison.csv.
+    gives no sd and no interval. The metric `agreement` is the share of the foreground on which two
+    seeds find the same part. With `out`, the table is also saved there as comparison.csv, and
+    comparison.png shows the same photos under each variant.
     """
     planned = list(expand(variants, seeds, **settings))
     for _, config in planned:
         preparation.check(config)
     trainer, rows = Trainer(Path(out or "runs").expanduser()), []
+    seen: dict[str, side_by_side.Variant] = {}
     with explained():
         for name, config in planned:
             say(f"{name}, seed {config.seed}")
-            scores = over_seeds.flatten(trainer.train(config).metrics)
-            rows.append({"variant": str(name), "seed": config.seed} | scores)
-        table = over_seeds.tidy(pd.DataFrame(rows))
+            run, labels = trainer.train(config), {"variant": str(name), "seed": config.seed}
+            rows.append(labels | over_seeds.flatten(run.metrics))
+            scored = trainer.dataset(config).splits(config.split)[1]
+            device = hardware.device(config)
+            seen.setdefault(str(name), side_by_side.Variant(scored, device)).add(run)
+        table = side_by_side.with_agreement(over_seeds.tidy(pd.DataFrame(rows)), seen)
+        say(f"\n{over_seeds.in_words(table)}")
         if out:
             saved = table.assign(variant=[as_text(name) for name in table.variant])
             files.write(trainer.folder / TABLE, saved.to_csv(index=False))
-    say(f"\n{over_seeds.in_words(table)}")
+            files.write(trainer.folder / files.COMPARISON, figures.render(side_by_side.sheet(seen)))
+            say(f"The parts are in {trainer.folder / files.COMPARISON}")
     return table
 
 
@@ -72,16 +82,23 @@ class Trainer:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._loaded: dict[tuple[Any, ...], tuple[str, int]] = {}
+        self._loaded: dict[tuple[Any, ...], tuple[data.Dataset, str]] = {}
 
-    def about_the_data(self, config: Config) -> tuple[str, int]:
-        """The fingerprint of a run's data, and its number of classes."""
+    def _load(self, config: Config) -> tuple[data.Dataset, str]:
         own = getattr(config.dataset, "value", None)  # Two of a user's data sets may share a name.
         key = config.dataset, id(own), config.data_dir, config.split
         if key not in self._loaded:
             dataset = data.load(config.dataset, config.data_dir)
-            self._loaded[key] = dataset.fingerprint(config.split), len(dataset.classes)
+            self._loaded[key] = dataset, dataset.fingerprint(config.split)
         return self._loaded[key]
+
+    def dataset(self, config: Config) -> data.Dataset:
+        return self._load(config)[0]
+
+    def about_the_data(self, config: Config) -> tuple[str, int]:
+        """The fingerprint of a run's data, and its number of classes."""
+        dataset, fingerprint = self._load(config)
+        return fingerprint, len(dataset.classes)
 
     def train(self, config: Config) -> Run:
         fingerprint, _ = self.about_the_data(config)

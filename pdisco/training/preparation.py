@@ -14,7 +14,7 @@ from pdisco.features import backbones, hardware
 from pdisco.features.cache import FeatureCache, check_space
 from pdisco.features.extraction import Features
 from pdisco.model import Head, PDiscoFormer
-from pdisco.training import forecast, kmeans_start, processes, watching
+from pdisco.training import forecast, kmeans_start, processes, remembering, watching
 from pdisco.training.batches import CachedBatches, LiveBatches, PairedBatches
 
 # In `fast`, warped views only teach equivariance, which does not need a large image's detail.
@@ -103,9 +103,10 @@ def prepare(
 def _cropped_training_photos(
     config: Config, centre: Features, train: Sequence[Sample]
 ) -> Sequence[Sample]:
-    """`frozen` needs centre crops of them only for the keypoint error or a k-means start."""
+    """`frozen` does not train on their centre crops, and needs all only for the keypoint error."""
     if config.recipe == "fast" or train[0].keypoints:
         return train
+    photos = remembering.photos_for(config, train) if config.epochs else []
     if config.prototype_start == "kmeans":
-        return kmeans_start.photos_for(centre, train, config.seed)
-    return []
+        photos += kmeans_start.photos_for(centre, train, config.seed)
+    return photos

@@ -13,10 +13,18 @@ from pdisco._support.progress import say
 from pdisco.config import Config
 from pdisco.data import Dataset
 from pdisco.features import hardware
-from pdisco.scoring import on_dataset
+from pdisco.scoring import on_dataset, part_accuracy
 from pdisco.storage import weights
 from pdisco.storage.runs import Run
-from pdisco.training import epochs, kmeans_start, preparation, processes, watching
+from pdisco.training import (
+    epochs,
+    kmeans_start,
+    matching,
+    preparation,
+    processes,
+    remembering,
+    watching,
+)
 
 # Below this share of the foreground, in percent, the parts are still those of the start.
 HARDLY_MOVED = 10
@@ -48,7 +56,8 @@ def train(config: Config | None = None, *, figures: bool = True, **settings: Any
                 _complete(run, config, dataset, accelerator, figures)
         accelerator.wait_for_everyone()
         if accelerator.is_main_process:
-            say(f"\n{run.scores.to_string()}\n\n{movement(run)}Run folder: {run.folder}")
+            parts = part_accuracy.in_words(part_accuracy.of_run(run), run.metrics["n_test"])
+            say(f"\n{run.scores.to_string()}\n\n{parts}{movement(run)}Run folder: {run.folder}")
     return run
 
 
@@ -72,6 +81,7 @@ def _complete(
     began, writes = time.monotonic(), accelerator.is_main_process
     train, test = dataset.splits(config.split)
     say(f"{dataset.name}: {len(train)} photos to train on, {len(test)} to score")
+    old = matching.old_model(config, run.folder)
     model = preparation.build_model(config, dataset.classes)
     features, batches = preparation.prepare(model, config, dataset, accelerator)
     if config.prototype_start == "kmeans":
@@ -90,14 +100,19 @@ def _complete(
                 run.write_checkpoint(checkpoint)
                 after_epoch(len(state["history"]), state["history"][-1])
 
+    names = matching.match(model, old, train, accelerator.device) if old else None
     metrics = on_dataset.score(model, dataset, config.split, features, processes.share(accelerator))
     if not config.epochs:
         metrics.pop("top1", None)
+        metrics["parts"].pop("accuracy", None)
     if dataset.skipped:
         metrics["n_skipped"] = dataset.skipped
     if writes:
         run.write_history(checkpoint["history"] if checkpoint else [])
-        weights.save(model, run.folder / weights.WEIGHTS_FILE)
+        seen = remembering.remember(model.head, features, config, train) if config.epochs else None
+        weights.save(model, run.folder / weights.WEIGHTS_FILE, seen)
+        if names and names.given:
+            names.write(run.folder)
         if figures:
             from pdisco.display.figures import save_run_figures  # seaborn is slow to import.
 

@@ -37,6 +37,19 @@ function taps(size, patches) {
   });
 }
 
+async function loaded(source, alt = "") {
+  const image = tag("img", { src: source, alt });
+  await image.decode();
+  return image;
+}
+
+function pixelsOf(image, width, height, smooth = true) {
+  const context = tag("canvas", { width, height }).getContext("2d");
+  context.imageSmoothingEnabled = smooth;
+  context.drawImage(image, 0, 0, width, height);
+  return context.getImageData(0, 0, width, height);
+}
+
 function swatch(colour) {
   const node = tag("i", { className: "swatch" });
   node.style.background = `rgb(${colour})`;
@@ -44,13 +57,14 @@ function swatch(colour) {
 }
 
 // One model's picture of one photo, with its probe and its classes.
-// `on` says which parts are ticked, and outlives the panel.
-function panel(about, result, grey, state, point, on) {
+// `on` says which parts are ticked, and outlives the panel. In the pixels of `refined`, 0 is the
+// background and 1 to K are the parts.
+function panel(about, result, grey, refined, state, point, on) {
   const { rows, columns, votes } = result;
   const { width, height } = grey;
   const parts = about.colours.length - 1;
   const logits = decode(result.logits); // (H, W, K+1)
-  const channelName = (k) => (k === parts ? "background" : `part ${k + 1}`);
+  const channelName = (k) => (k === parts ? "background" : about.titles[k]);
   let maps, noise, drawn;
 
   const canvas = tag("canvas", { width, height, tabIndex: 0, role: "img" });
@@ -58,10 +72,10 @@ function panel(about, result, grey, state, point, on) {
   const marker = tag("div", { className: "marker", hidden: true });
   const readout = tag("p", { className: "readout", ariaLive: "polite" });
   const table = tag("table", { className: "classes" });
-  const switches = on.map((_, k) => {
-    const box = tag("input", { type: "checkbox", checked: on[k] });
-    box.onchange = () => { on[k] = box.checked; draw(); classify(); };
-    return tag("label", {}, box, swatch(about.colours[k]), channelName(k));
+  const switches = about.groups.map(([title, numbers]) => {
+    const box = tag("input", { type: "checkbox", checked: on[numbers[0] - 1] });
+    box.onchange = () => { numbers.forEach((n) => { on[n - 1] = box.checked; }); draw(); classify(); };
+    return tag("label", {}, box, swatch(about.colours[numbers[0] - 1]), title);
   });
 
   function draw() {
@@ -90,6 +104,7 @@ function panel(about, result, grey, state, point, on) {
           if (a > strength) { best = k; strength = a; }
         }
         if (shown < 0) strength = 1;
+        if (shown < 0 && state.refine) best = (refined.data[i] + parts) % (parts + 1);
         if (on[best] === false) strength = 0;
         const colour = shown === parts ? [255, 255, 255] : about.colours[best];
         for (let c = 0; c < 3; c++, i++) {
@@ -122,6 +137,9 @@ function panel(about, result, grey, state, point, on) {
   // As in part dropout, a part that is switched off has a vector of zeros, and so no vote.
   function classify() {
     if (!about.classes.length) return;
+    if (result.flags.includes("no object")) {
+      return table.replaceChildren(tag("caption", {}, "No object was found, so there is no class."));
+    }
     if (!on.includes(true)) {
       return table.replaceChildren(tag("caption", {}, "With no part ticked, nothing votes for a class."));
     }
@@ -172,7 +190,8 @@ function panel(about, result, grey, state, point, on) {
   draw();
   classify();
   const node = tag("div", { className: "panel" },
-    tag("strong", {}, about.name), tag("div", { className: "picture" }, canvas, marker), readout,
+    tag("strong", {}, about.name), tag("div", { className: "picture" }, canvas, marker),
+    tag("p", { className: "flags", hidden: !result.flags.length }, `Flagged: ${result.flags.join(", ")}`), readout,
     tag("div", { className: "switches", role: "group", ariaLabel: "Parts in use" }, ...switches),
     table);
   return { node, draw, probe };
@@ -237,7 +256,7 @@ function liveControls(model, status, showModel) {
 }
 
 function render({ model, el }) {
-  const state = { view: "all", opacity: 0.6, temperature: 1, noise: 0, point: null, pinned: false };
+  const state = { view: "all", opacity: 0.6, temperature: 1, noise: 0, refine: false, point: null, pinned: false };
   const ticked = {}; // For each model, which of its parts are in use.
   const photo = tag("select", { name: "photo" });
   const view = tag("select", { name: "view" });
@@ -271,14 +290,13 @@ function render({ model, el }) {
   async function show() {
     const { source, results } = data.photos[photo.selectedIndex];
     const mine = ++turn;
-    const image = tag("img", { src: source, alt: `The photo ${photo.value}` });
-    await image.decode();
+    const [image, ...masks] = await Promise.all([
+      loaded(source, `The photo ${photo.value}`), ...results.map((result) => loaded(result.refined)),
+    ]);
     if (mine !== turn) return;
     const scale = WIDTH / Math.max(image.width, image.height);
     const [width, height] = [image.width, image.height].map((n) => Math.ceil(n * scale));
-    const context = tag("canvas", { width, height }).getContext("2d");
-    context.drawImage(image, 0, 0, width, height);
-    const grey = context.getImageData(0, 0, width, height);
+    const grey = pixelsOf(image, width, height);
     for (let i = 0, p = grey.data; i < p.length; i += 4) {
       p.fill(0.299 * p[i] + 0.587 * p[i + 1] + 0.114 * p[i + 2], i, i + 3);
     }
@@ -287,7 +305,7 @@ function render({ model, el }) {
     panels = chosen.map((m, side) => {
       const key = side && m === chosen[0] ? `${m} again` : m;
       ticked[key] ??= Array(data.models[m].colours.length - 1).fill(true);
-      return panel(data.models[m], results[m], grey, state, point, ticked[key]);
+      return panel(data.models[m], results[m], grey, pixelsOf(masks[m], width, height, false), state, point, ticked[key]);
     });
     stage.replaceChildren(...panels.map((each) => each.node));
     original.replaceChildren(image);
@@ -322,9 +340,17 @@ function render({ model, el }) {
     show();
   }
 
+  const refine = tag("button", { type: "button", name: "refine", ariaPressed: "false" }, "Refine the outlines");
+  refine.onclick = () => {
+    state.refine = !state.refine;
+    refine.ariaPressed = state.refine;
+    if (state.refine) state.view = view.value = "all";
+    redraw();
+  };
+
   const original = tag("div", { className: "original" });
   const controls = tag("div", { className: "controls" },
-    field("Photo", photo), field("Show", view),
+    field("Photo", photo), field("Show", view), refine,
     field("Left model", sides[0]), field("Right model", sides[1]),
     slider("opacity", "Opacity", { min: 0, max: 1, step: 0.05, value: state.opacity }, (v) => v),
     slider("temperature", "Temperature", { min: -3, max: 6, step: 0.25, value: 0 }, (v) => 2 ** v),

@@ -1,0 +1,131 @@
+"""Moving coarse maps to a photo's own edges, with nothing but its colours.
+
+The maps say roughly where the object is, and so which colours it has. Each pixel is then weighed by
+its colour and by the maps, and a guided filter (He, Sun and Tang, 2010) smooths that evidence
+without crossing the photo's edges. The constants were chosen on validation photos.
+"""
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+from scipy.special import expit, logit
+
+# The work is done on a copy of the photo in which a patch has this side. Lengths are in its pixels.
+PATCH = 14
+# Only the last step sees more of the photo's detail, up to this many times as much.
+FINEST = 3
+ROUNDS = 3
+
+COLOUR_LEVELS, COLOUR_BLUR = 12, 0.5
+CELL, CELL_BLUR, FAR_CELLS = 28, 1.0, 0.1
+MOST_EVIDENCE, EVIDENCE_BLUR = 6.0, 1.0
+MAP_BLUR, MAP_WEIGHT, MAP_DOUBT, LEANING = 9.0, 0.7, 0.001, 0.0
+PART_BLUR, PART_COLOUR_BLUR, PART_COLOUR_WEIGHT = 3.0, 2.0, 0.5
+RADIUS, FLAT = 3, 0.001
+
+
+def snap(photo: Image.Image, maps: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Maps (K+1, H, W) of a whole photo → labels of (width, height), 0 for the background."""
+    if not (maps.argmax(0) < len(maps) - 1).any():
+        return np.zeros(size[::-1], np.uint8)
+    small_size = PATCH * maps.shape[2], PATCH * maps.shape[1]
+    fine_size = min(size[0], FINEST * small_size[0]), min(size[1], FINEST * small_size[1])
+    small, fine = (photo.resize(s, Image.Resampling.BILINEAR) for s in (small_size, fine_size))
+    maps = resized(maps, small_size)
+    colours, guided = Colours(small), GuidedFilter(small)
+
+    on_object = 1 - maps[-1]
+    roughly = ndimage.gaussian_filter(on_object, MAP_BLUR).clip(MAP_DOUBT, 1 - MAP_DOUBT)
+    by_maps = MAP_WEIGHT * logit(roughly) + LEANING
+    for _ in range(ROUNDS):
+        by_colour = colours.log_likelihood(on_object) - colours.log_likelihood(1 - on_object)
+        evidence = by_maps + by_colour.clip(-MOST_EVIDENCE, MOST_EVIDENCE)
+        line = guided.fit(ndimage.gaussian_filter(evidence, EVIDENCE_BLUR))
+        on_object = expit(_along(line, small))
+
+    is_object = resized(_along(line, fine)[None], size)[0] > 0
+    parts = resized(_part_scores(maps[:-1], on_object, colours), fine_size).argmax(0) + 1
+    labels = Image.fromarray(parts.astype(np.uint8)).resize(size, Image.Resampling.NEAREST)
+    return np.asarray(labels) * is_object
+
+
+def resized(
+    planes: np.ndarray, size: tuple[int, int], box: tuple[float, float, float, float] | None = None
+) -> np.ndarray:
+    """Planes (N, H, W), or a box of them, at (width, height)."""
+    images = [Image.fromarray(plane) for plane in planes.astype(np.float32)]
+    return np.stack([image.resize(size, Image.Resampling.BILINEAR, box) for image in images])
+
+
+class Colours:
+    """A histogram of the colours around each cell of a photo.
+
+    One for the whole photo would confuse a white belly with a white sky far from it.
+    """
+
+    def __init__(self, photo: Image.Image) -> None:
+        rows, columns = np.indices(photo.size[::-1]) // CELL
+        levels = np.asarray(photo).astype(int).transpose(2, 0, 1) * COLOUR_LEVELS // 256
+        self.cell = rows * (columns.max() + 1) + columns
+        colour = np.ravel_multi_index(tuple(levels), (COLOUR_LEVELS,) * 3)
+        self.bin = self.cell * COLOUR_LEVELS**3 + colour
+        near = np.kron(_blur(rows.max() + 1, CELL_BLUR), _blur(columns.max() + 1, CELL_BLUR))
+        self.near, self.alike = near + FAR_CELLS / len(near), _blur(COLOUR_LEVELS, COLOUR_BLUR)
+
+    def log_likelihood(self, weights: np.ndarray) -> np.ndarray:
+        """How usual each pixel's colour is (H, W) among nearby pixels, under these weights."""
+        cells, levels = len(self.near), COLOUR_LEVELS
+        counts = np.bincount(self.bin.ravel(), weights.ravel(), cells * levels**3)
+        smooth = self.near @ counts.astype(np.float32).reshape(cells, -1)
+        smooth = smooth.reshape(-1, levels) @ self.alike  # Along blue, green and red in turn.
+        smooth = self.alike @ smooth.reshape(-1, levels, levels)
+        smooth = (self.alike @ smooth.reshape(-1, levels, levels**2)).reshape(cells, -1)
+        return np.log(smooth.ravel()[self.bin] / (smooth.sum(1) + 1e-6)[self.cell] + 1e-5)
+
+
+def _blur(count: int, sigma: float) -> np.ndarray:
+    """The matrix that blurs `count` values."""
+    return ndimage.gaussian_filter1d(np.eye(count, dtype=np.float32), sigma, mode="constant")
+
+
+class GuidedFilter:
+    """Fits any values, in each small window, by a linear function of the photo's colour."""
+
+    def __init__(self, photo: Image.Image) -> None:
+        self.colour = _channels(photo)
+        self.mean = _window_mean(self.colour)
+        products = _window_mean(self.colour[:, None] * self.colour)
+        ridge = FLAT * np.eye(3, dtype=np.float32)[..., None, None]
+        covariance = products - self.mean[:, None] * self.mean + ridge
+        # By cofactors, as numpy is slow to invert so many small matrices.
+        rows = [np.cross(covariance[i - 2], covariance[i - 1], axis=0) for i in range(3)]
+        self.inverse = np.stack(rows) / (rows[0] * covariance[0]).sum(0)
+
+    def fit(self, values: np.ndarray) -> np.ndarray:
+        """Values (H, W) → a slope for each channel, and an offset (4, H, W)."""
+        mean = _window_mean(values)
+        covariance = _window_mean(self.colour * values) - self.mean * mean
+        slopes = (self.inverse * covariance).sum(1)
+        return _window_mean(np.vstack([slopes, mean - (slopes * self.mean).sum(0, keepdims=True)]))
+
+
+def _along(line: np.ndarray, photo: Image.Image) -> np.ndarray:
+    """What a fit (4, H, W) makes of the photo's colours, at the photo's size."""
+    *slopes, offset = resized(line, photo.size)
+    return (slopes * _channels(photo)).sum(0) + offset
+
+
+def _channels(photo: Image.Image) -> np.ndarray:
+    return np.asarray(photo, np.float32).transpose(2, 0, 1) / 255
+
+
+def _window_mean(planes: np.ndarray) -> np.ndarray:
+    return ndimage.uniform_filter(planes, 2 * RADIUS + 1, axes=(-2, -1))
+
+
+def _part_scores(maps: np.ndarray, on_object: np.ndarray, colours: Colours) -> np.ndarray:
+    """The parts' maps (K, H, W) → their log-probabilities, with each part's colours weighed in."""
+    by_maps = np.log(ndimage.gaussian_filter(maps, PART_BLUR, axes=(1, 2)) + 1e-9)
+    by_colour = np.stack([colours.log_likelihood(a * on_object) for a in maps])
+    by_colour = ndimage.gaussian_filter(by_colour, PART_COLOUR_BLUR, axes=(1, 2))
+    return by_maps + PART_COLOUR_WEIGHT * by_colour

@@ -1,0 +1,32 @@
+"""Saying when a photo's result should not be trusted."""
+
+from torch import Tensor
+
+from pdisco.model import PDiscoFormer
+from pdisco.storage import weights
+from pdisco.storage.experience import look, parts_present
+
+NO_OBJECT, MISSING_PARTS, UNLIKE = "no object", "missing parts", "unlike training"
+NEARLY_ALWAYS = 0.98
+
+
+def flags(model: PDiscoFormer, z: Tensor, maps: Tensor, has_object: bool) -> list[str]:
+    """For one photo's features (1, D, H, W) and maps (1, K+1, H, W).
+
+    A model that kept nothing of its training photos can only say that there is no object.
+    """
+    experience = weights.experience_of(model)
+    if not has_object:
+        return [NO_OBJECT]
+    if experience is None:
+        return []
+    present = parts_present(maps)[0].cpu()
+    groups = [[k - 1 for k in numbers] for numbers in weights.names_of(model).groups.values()]
+    expected = [
+        g for g in groups if experience.present[:, g].any(1).double().mean() >= NEARLY_ALWAYS
+    ]
+    found = {
+        MISSING_PARTS: not all(present[group].any() for group in expected),
+        UNLIKE: bool(experience.distance(look(z, maps)) > experience.reach),
+    }
+    return [flag for flag, applies in found.items() if applies]

@@ -1,0 +1,207 @@
+"""parts.csv, COCO JSON and flags: what `predict` says of each photo and part."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+from pycocotools.coco import COCO
+
+import pdisco
+from helpers import ROOT, picture
+from pdisco import PdiscoError
+from pdisco.data import views
+from pdisco.data.photos import open_photo
+from pdisco.prediction.folder_classes import folder_classes
+from pdisco.scoring import flags, part_accuracy, part_colours
+from pdisco.storage.experience import Experience
+from pdisco.storage.names import PartNames
+
+
+def test_the_table_agrees_with_the_masks_and_the_model(run, photos):
+    pdisco.predict(run, photos, "out")
+    table, dataset = pd.read_csv("out/parts.csv"), pdisco.data.load(photos)
+    assert len(table) == 30 * 4
+    assert set(table[table.trained_on].path) == {str(sample.path) for sample in dataset.train}
+    with_an_object = table[table.label.notna()].groupby("path")
+    assert len(with_an_object) > 10
+    for path, rows in with_an_object:
+        mask = np.asarray(Image.open(Path("out", rows["mask"].iloc[0])))
+        assert set(rows.folder_class) == {Path(path).parent.name}
+        assert rows.pixels.tolist() == [(mask == k).sum() for k in rows.part]
+        assert rows.share.tolist() == pytest.approx(rows.pixels / (mask > 0).sum(), abs=1e-5)
+        largest = rows.loc[rows.pixels.idxmax()]
+        centre = np.argwhere(mask == largest.part).mean(0)
+        assert [largest.y, largest.x] == pytest.approx(centre, abs=0.06)
+        pixels = views.whole_photo(open_photo(Path(path)), 56, 14)
+        logits = run.model(run.model.backbone.normalise(pixels)[None]).logits
+        assert rows.vote.sum() == pytest.approx(logits.max().item(), abs=1e-3)
+
+
+def test_a_training_photo_is_known_under_another_name(run, photos):
+    shutil.copy(pdisco.data.load(photos).train[0].path, "renamed.png")
+    picture(seed=999).save("new.png")
+    pdisco.predict(run, ["renamed.png", "new.png"], "out")
+    known = pd.read_csv("out/parts.csv").groupby("path").trained_on.all()
+    assert known.to_dict() == {"new.png": False, "renamed.png": True}
+
+
+def test_a_run_of_the_first_release_leaves_blank_what_it_did_not_store(photos):
+    pdisco.predict(ROOT / "tests" / "stored" / "format-1", photos / "red", "out", refine=True)
+    table = pd.read_csv("out/parts.csv")
+    assert table.trained_on.isna().all()
+    assert len(table) == 10 * 2
+    assert "no record of its training photos" in Path("out/index.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("paths", "classes"),
+    [
+        (["in/cat/a.jpg", "in/dog/old/b.jpg"], ["cat", "dog"]),
+        (["in/train/cat/a.jpg", "in/test/dog/b.jpg"], ["cat", "dog"]),
+        (["in/train/a.jpg", "in/bus/b.jpg"], ["train", "bus"]),
+        (["in/2024/red/a.jpg", "in/b.jpg"], ["red", ""]),
+    ],
+)
+def test_the_class_of_a_folder(paths, classes):
+    found = folder_classes([*map(Path, paths)], Path("in").resolve(), known=["red"])
+    assert list(found.values()) == classes
+
+
+def colour_of(path):
+    photo = open_photo(Path(path))
+    return part_colours.median_colours(photo, Image.new("L", photo.size, 1), margin=2)[1]
+
+
+def test_a_parts_colour_is_that_of_its_interior():
+    photo, labels = Image.new("RGB", (100, 100), "skyblue"), Image.new("L", (100, 100))
+    photo.paste("red", (40, 40, 60, 60))
+    labels.paste(1, (33, 33, 67, 67))  # Two thirds of it are sky.
+    labels.paste(2, (0, 0, 100, 1))
+    colours = part_colours.median_colours(photo, labels, margin=7)
+    assert colours[1] == pytest.approx((255, 0, 0, 54.3, 81, 70), abs=0.6)
+    assert colours[2][:3] == (135, 206, 235)
+
+
+@pytest.mark.parametrize(
+    ("name", "mode"), [("a.png", "RGB"), ("a.png", "RGBA"), ("a.jpg", "RGB"), ("a.tif", "RGB")]
+)
+def test_colours_follow_the_profile(name, mode):
+    """In Display P3, sRGB's pure red is (234, 51, 35)."""
+    Image.new(mode, (16, 16), (234, 51, 35)).save(name, icc_profile=part_colours.display_p3())
+    assert colour_of(name) == pytest.approx((255, 0, 0, 54.3, 81, 70), abs=6)
+    assert colour_of(name)[3:] == pytest.approx((54.3, 81, 70), abs=1.1)
+
+
+def test_a_heic_may_name_its_colours_without_a_profile():
+    named = {"color_primaries": 12, "transfer_characteristics": 13, "matrix_coefficients": 6}
+    Image.new("RGB", (64, 64), (234, 51, 35)).save("a.heic", save_nclx_profile=True, **named)
+    assert colour_of("a.heic")[3:] == pytest.approx((54.3, 81, 70), abs=1.5)
+
+
+def test_a_damaged_profile_leaves_the_colours_blank(run, said):
+    picture().save("a.png", icc_profile=b"damaged")
+    assert pdisco.predict(run, "a.png", "out").done == 1
+    assert "colour profile of a.png cannot be used" in said()
+    assert pd.read_csv("out/parts.csv").lab_l.isna().all()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("refine", [False, True])
+def test_pycocotools_reads_back_the_same_pixels(run, photos, refine):
+    pdisco.name(run, {"two": [2, 4]}, out="named")
+    pdisco.predict("named", photos / "red", "out", refine=refine, coco=True)
+    coco = COCO("out/coco.json")
+    assert {c["id"]: c["name"] for c in coco.cats.values()} == {1: "part1", 2: "two", 3: "part3"}
+    assert len(coco.imgs) == 10
+    for number, image in coco.imgs.items():
+        labels = sum(coco.annToMask(a) * a["category_id"] for a in coco.imgToAnns[number])
+        assert (labels == np.asarray(Image.open(f"out/masks/{image['file_name']}.png"))).all()
+
+
+def test_the_users_own_tables_are_kept(run, photos, said):
+    pdisco.predict(run, photos / "red", "out", coco=True)
+    pdisco.predict(run, photos / "red", "out", coco=True)
+    for name in ("parts.csv", "coco.json"):
+        Path("out", name).write_text("mine")
+    with pytest.raises(PdiscoError, match=r"coco\.json could be overwritten"):
+        pdisco.predict(run, photos / "red", "out", coco=True)
+    pdisco.predict(run, photos / "red", "out")
+    assert "parts.csv is not ours" in said()
+    assert Path("out/parts.csv").read_text() == Path("out/coco.json").read_text() == "mine"
+
+
+@pytest.mark.parametrize("refine", [False, True])
+def test_a_photo_with_no_object_gets_a_flag_and_no_class(run, photos, refine):
+    model = pdisco.load(run.folder)
+    model.head.prototypes.data[:-1] += 100
+    pdisco.predict(model, photos / "red/0.png", "out", refine=refine)
+    (row,) = pd.read_csv("out/predictions.csv", na_filter=False).to_dict("records")
+    assert (row["label"], row["confidence"], row["flags"]) == ("", "", "no object")
+    assert pd.read_csv("out/parts.csv")[["label", "share", "vote"]].isna().all(axis=None)
+
+
+def test_missing_parts_and_strange_photos_are_flagged(run, photos):
+    model, generator = pdisco.load(run.folder), torch.Generator().manual_seed(0)
+    labels, kinds = torch.arange(100) % 2, torch.eye(64)
+    looks = kinds[labels] + 0.03 * torch.randn(100, 64, generator=generator)
+    present = torch.ones(100, 4, dtype=torch.bool)
+    present[::3, 3] = False
+    model.experience = Experience.of([], labels, torch.nn.functional.normalize(looks), present)
+
+    def flagged(kind, channels):
+        maps = torch.eye(5)[channels].T[None, :, None]
+        return flags.flags(model, kinds[kind].view(1, 64, 1, 1).expand(1, 64, 1, 4), maps, True)
+
+    assert flagged(1, [0, 1, 2, 3]) == flagged(0, [0, 1, 2, 4]) == []
+    assert flagged(0, [0, 4, 2, 3]) == ["missing parts"]
+    assert flagged(2, [0, 1, 2, 3]) == ["unlike training"]
+    model.names = PartNames(4, {"one": [1, 2]})
+    assert flagged(0, [0, 4, 2, 3]) == []
+
+
+def test_the_sheet_names_its_model_and_can_put_flagged_photos_first(run, photos, tab, monkeypatch):
+    Path(shutil.copytree(photos / "red", "in"), "<b>.jpg").write_text("not a photo")
+    verdicts = iter([[]] * 9 + [[flags.UNLIKE]])
+    monkeypatch.setattr(flags, "flags", lambda *_: next(verdicts))
+    pdisco.predict(run.folder, "in", "out")
+    tab.set_viewport_size({"width": 390, "height": 800})
+    tab.goto(Path("out/index.html").resolve().as_uri())
+    text = tab.locator("body").inner_text()
+    assert f"Model {run.folder}" in text
+    assert "<b>.jpg cannot be read" in text
+    assert tab.evaluate("document.documentElement.scrollWidth") <= 390
+
+    def is_first():
+        return (
+            tab.locator(".flagged").bounding_box()["y"] == tab.locator("main").bounding_box()["y"]
+        )
+
+    assert not is_first()
+    tab.get_by_label("Flagged photos first").check()
+    assert is_first()
+
+
+def test_each_parts_accuracy_is_that_of_its_vote(run, photos):
+    test, model = pdisco.data.load(photos).test, run.model
+    pixels = torch.stack([views.to_tensor(views.centre_crop(s.open(), 56)) for s in test])
+    votes = model.head.part_scores(model(model.backbone.normalise(pixels)).vectors)
+    right = votes.argmax(2) == torch.tensor([sample.label for sample in test])[:, None]
+    stored = json.loads((run.folder / "metrics.json").read_bytes())["parts"]["accuracy"]
+    assert stored == pytest.approx(100 * right.float().mean(0), abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("photos", "verdict"),
+    [(10, "too few to tell which part"), (100, "one of head, wing;"), (1000, "best by head")],
+)
+def test_a_best_part_is_named_only_with_enough_photos(photos, verdict):
+    metrics = {"n_test": photos, "parts": {"accuracy": [80, 70, 40]}}
+    table = part_accuracy.table(metrics, ["head", "wing", "tail"])
+    assert verdict in part_accuracy.verdict(table, photos)
+    if photos == 10:
+        assert table.loc["head"].tolist() == pytest.approx([80, 49.0, 94.3], abs=0.05)
