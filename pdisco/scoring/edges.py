@@ -16,12 +16,18 @@ PATCH = 14
 FINEST = 3
 ROUNDS = 3
 
+# The histograms: their bins and blur in colour, their cells and blur in space, and the weight that
+# the whole photo has in each.
 COLOUR_LEVELS, COLOUR_BLUR = 12, 0.5
-CELL, CELL_BLUR, FAR_CELLS = 28, 1.0, 0.1
+CELL, CELL_BLUR, FAR_CELLS = 28, 1.0, 1.0
+# The evidence for the object, in log-odds.
 MOST_EVIDENCE, EVIDENCE_BLUR = 6.0, 1.0
-MAP_BLUR, MAP_WEIGHT, MAP_DOUBT, LEANING = 9.0, 0.7, 0.001, 0.0
+MAP_BLUR, MAP_WEIGHT, MAP_DOUBT, LEANING = 9.0, 0.7, 0.001, 0.2
+# The guided filter's window, and the variance in colour below which a window counts as flat.
+RADIUS, FLAT = 3, 0.0001
+# Cutting a blurred mask low fills its pinholes, and keeps the pixel or so in which colours mix.
+RIM_BLUR, RIM_LEVEL = 1.5, 0.2
 PART_BLUR, PART_COLOUR_BLUR, PART_COLOUR_WEIGHT = 3.0, 2.0, 0.5
-RADIUS, FLAT = 3, 0.001
 
 
 def snap(photo: Image.Image, maps: np.ndarray, size: tuple[int, int]) -> np.ndarray:
@@ -34,16 +40,20 @@ def snap(photo: Image.Image, maps: np.ndarray, size: tuple[int, int]) -> np.ndar
     maps = resized(maps, small_size)
     colours, guided = Colours(small), GuidedFilter(small)
 
-    on_object = 1 - maps[-1]
+    on_object = typical = 1 - maps[-1]
     roughly = ndimage.gaussian_filter(on_object, MAP_BLUR).clip(MAP_DOUBT, 1 - MAP_DOUBT)
     by_maps = MAP_WEIGHT * logit(roughly) + LEANING
     for _ in range(ROUNDS):
-        by_colour = colours.log_likelihood(on_object) - colours.log_likelihood(1 - on_object)
+        by_colour = colours.log_likelihood(typical) - colours.log_likelihood(1 - on_object)
         evidence = by_maps + by_colour.clip(-MOST_EVIDENCE, MOST_EVIDENCE)
         line = guided.fit(ndimage.gaussian_filter(evidence, EVIDENCE_BLUR))
         on_object = expit(_along(line, small))
+        # Otherwise a halo of sky would go on teaching that the object is blue.
+        typical = on_object * expit(by_colour) ** 2
 
-    is_object = resized(_along(line, fine)[None], size)[0] > 0
+    inside = (_along(line, fine) > 0).astype(np.float32)
+    inside = ndimage.gaussian_filter(inside, RIM_BLUR * fine.width / small.width)
+    is_object = resized(inside[None], size)[0] > RIM_LEVEL
     parts = resized(_part_scores(maps[:-1], on_object, colours), fine_size).argmax(0) + 1
     labels = Image.fromarray(parts.astype(np.uint8)).resize(size, Image.Resampling.NEAREST)
     return np.asarray(labels) * is_object
