@@ -31,7 +31,7 @@ def marked_up(tmp_path_factory):
 
 @pytest.fixture
 def static(tab, run, marked_up):
-    photos = {"</script><b>first": picture("red"), "second": picture("blue", 1, (60, 90))}
+    photos = {"</script><b>first": picture("red"), "second": picture("yellow", 1, (60, 90))}
     explorer = pdisco.explore({MARKUP: marked_up.folder, "plain": run.folder}, photos)
     Path("page.html").write_text(f"<meta charset=utf-8>{explorer.to_html()}", encoding="utf-8")
     tab.goto(Path("page.html").resolve().as_uri())
@@ -145,7 +145,7 @@ def lab(tmp_path):
 
 
 def test_the_live_widget(browser, lab, run, marked_up, photos, try_each_control):
-    models, shown = [str(run.folder)] * 2, [str(photos / n / "0.png") for n in ("red", "blue")]
+    models, shown = [str(run.folder)] * 2, [str(photos / n / "0.png") for n in ("red", "yellow")]
     cell = nbformat.v4.new_code_cell(f"import pdisco\npdisco.explore({models}, {shown})")
     kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
     Path("notebooks").mkdir()

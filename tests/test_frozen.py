@@ -31,9 +31,9 @@ def test_it_is_the_paper_recipe_with_a_frozen_backbone(dataset):
 def test_it_says_its_cost_first_and_shares_its_features(photos, empty_cache, said):
     run = train(photos, pairs=2)
     before_training = said().partition("Epoch")[0]
-    assert f"Features of {4 * 24 + 6} views take" in before_training
+    assert f"Features of {5 * 24 + 6} views take" in before_training
     assert "This run will take" in before_training
-    assert len(list(empty_cache.glob("features/*/*"))) == 4 * 24 + 6
+    assert len(list(empty_cache.glob("features/*/*"))) == 5 * 24 + 6
     assert pdisco.evaluate(run, str(photos)) == run.metrics
 
     fewer = train(photos, pairs=1, seed=1, prior="none")
@@ -51,7 +51,7 @@ def test_the_forecast_scales_what_it_timed(photos, empty_cache, monkeypatch, sai
     monkeypatch.setattr(FeatureCache, "fill", a_minute_a_view)
     monkeypatch.setattr(forecast, "time", SimpleNamespace(monotonic=lambda: clock[0]))
     train(photos, pairs=1)
-    assert f"Its features take about {2 * 24 + 6} minutes" in said()
+    assert f"Its features take about {3 * 24 + 6} minutes" in said()
 
 
 def test_a_step_takes_any_pair_of_a_photo_with_that_pairs_own_warp(photos):

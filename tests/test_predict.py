@@ -24,7 +24,7 @@ def test_results_have_the_photos_own_size(run, size):
     pdisco.predict(run.folder, "a.png", "out")
     (row,), mask = rows(), Image.open("out/masks/a.png.png")
     assert mask.size == Image.open("out/overlays/a.png.jpg").size == size
-    assert (row["path"], row["label"] in run.model.classes) == ("a.png", True)
+    assert (row["path"], row["label"] in run.model.classes) == ("a.png", np.any(mask))
     areas = [float(row[f"part{k}_area"]) for k in range(1, 5)]
     assert areas == pytest.approx([np.mean(np.asarray(mask) == k) for k in range(1, 5)], abs=1e-5)
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageDraw
+from scipy import ndimage
 
 import pdisco
 from helpers import picture
@@ -38,17 +39,17 @@ def coarse_maps(true, grid=(16, 12)):
     return maps / maps.sum(0)
 
 
-def iou(labels, true):
-    return min(
-        ((labels == k) & (true == k)).sum() / ((labels == k) | (true == k)).sum() for k in (1, 2)
-    )
+def follows_the_outline(labels, true):
+    """All but a thin rim is right: 4 pixels, where a patch has 28."""
+    is_rim = ndimage.maximum_filter(true, 9) != ndimage.minimum_filter(true, 9)
+    return ((labels != true) & ~is_rim).sum() < 0.02 * (true > 0).sum()
 
 
 def test_a_halo_is_trimmed_to_the_photos_edges():
     photo, true = scene()
     maps = coarse_maps(true)
-    assert iou(np.asarray(palette.label_image(maps, photo.size)), true) < 0.8
-    assert iou(edges.snap(photo, maps, photo.size), true) > 0.93
+    assert not follows_the_outline(np.asarray(palette.label_image(maps, photo.size)), true)
+    assert follows_the_outline(edges.snap(photo, maps, photo.size), true)
 
 
 def test_no_object_is_made_up():
@@ -68,7 +69,7 @@ def test_only_a_small_object_gets_a_second_pass(radius, passes, monkeypatch):
     monkeypatch.setattr(refinement, "_maps_of", look)
     labels = refinement.refine(None, photo, torch.tensor(coarse_maps(true)), 224)
     assert len(crops) == passes
-    assert iou(labels, true) > 0.9
+    assert follows_the_outline(labels, true)
 
 
 @pytest.mark.parametrize("size", [(300, 100), (37, 211), (1, 1), (2000, 3)])
