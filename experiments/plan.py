@@ -145,7 +145,8 @@ def headline(size: int = 224) -> Iterator[Experiment]:
     for dataset, parts in cases:
         labels = {"dataset": dataset, "parts": parts, "size": size}
         settings = {"dataset": dataset, "parts": parts, "image_size": size}
-        yield from records.variants("method", methods, 5, labels, **settings)
+        seeds = 5 if parts == PARTS[dataset] else 3
+        yield from records.variants("method", methods, seeds, labels, **settings)
 
 
 def unnormalised() -> Iterator[Experiment]:

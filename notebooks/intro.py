@@ -26,7 +26,7 @@ cover = figures.grid([[Image.open(RESULTS / "cover.webp")]])
 cover.set_size_inches(7.2, 4.8)
 figures.show(
     cover,
-    "Each colour is a part that the model found by itself. "
+    "Each colour is a part that the model found by itself, with its outline refined afterwards. "
     "The flower is by danielbuechele, CC BY 2.0.",
     alt="A flower and two drawn creatures, each above a copy with its parts tinted: the flower's "
     "heart and rings of petals, and the creatures' head, body, wings and tail.",
@@ -51,8 +51,8 @@ figures.show(
 
 # %% tags=["remove-input"]
 tell(headline.reproduced())
-tell(f"""{headline.flowers()} It made the picture above. But it owes its parts to *k-means*, a plain
-clustering of the patches that needs no training, and hardly to the paper's losses.""")
+tell(f"""{headline.flowers()} It made the picture above. It owes that IoU to its start from
+*k-means*, a plain clustering of the patches. The paper's losses then make the parts tidier.""")
 
 # %% [markdown]
 # ## Where to go
