@@ -2,22 +2,32 @@
 
 import argparse
 import sys
+from itertools import product
 from pathlib import Path
 
 import torch
 
-from experiments import RESULTS, check, emergence, gallery, packaged, plan, records
-from pdisco import PdiscoError
+from experiments import RESULTS, check, emergence, gallery, plan, records
+from pdisco import Config, PdiscoError
+from pdisco._support import files
+from pdisco.storage import weights
+
+
+def package_heads(results: Path) -> None:
+    """Seed 0, whatever it scored: of the defaults, and of the ablation under each prior."""
+    folder = weights.HEADS if results.resolve() == RESULTS.resolve() else results / "heads"
+    kinds = {f"-{prior}": plan.PUBLISHED | {"prior": prior} for prior in plan.WEIGHT_OF}
+    kinds[""] = {}
+    for dataset, kind in product(plan.PARTS, kinds):
+        config = Config(dataset=dataset, parts=plan.PARTS[dataset], image_size=224, **kinds[kind])
+        name = dataset.replace("cub", "birds") + kind
+        trained = records.train(config).folder / weights.WEIGHTS_FILE
+        files.write(folder / f"{name}.safetensors", trained.read_bytes())
 
 
 def main(argv: list[str] | None = None) -> None:
-    products = {
-        "heads": packaged.write_heads,
-        "flags": packaged.record_flags,
-        "gallery": gallery.record,
-        "cover": gallery.draw_cover,
-        "emergence": emergence.record,
-    }
+    products = {"heads": package_heads, "gallery": gallery.record, "cover": gallery.draw_cover}
+    products["emergence"] = emergence.record
     steps = [*plan.studies(), *products]
     possible = [step for step in steps if step != "gpu" or torch.cuda.is_available()]
     parser = argparse.ArgumentParser("python -m experiments", description=__doc__)

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import pdisco
-from experiments import RESULTS, packaged, plan, records
+from experiments import RESULTS, plan, records
 from pdisco import Config, metrics
 from pdisco.data import Sample, views
 from pdisco.data.photos import open_photo
@@ -60,7 +60,7 @@ def _choose(dataset: pdisco.data.Dataset, model: Any) -> dict[Sample, str]:
 def record(results: Path) -> None:
     arrays: dict[str, Any] = {}
     for name, parts in plan.PARTS.items():
-        base = Config(dataset=name, parts=parts, image_size=SIZE, **plan.ABLATED)
+        base = Config(dataset=name, parts=parts, image_size=SIZE, **plan.PUBLISHED)
         model = records.train(base).model
         chosen = _choose(pdisco.data.load(name), model)
         arrays[f"{name}/photos"] = [sample.path.name for sample in chosen]
@@ -117,7 +117,9 @@ def draw_cover(results: Path) -> None:
     side, gap = figures.SIDE, 8
     cover = Image.new("RGB", (3 * side + 2 * gap, 2 * side + gap), "white")
     for i, (head, photo) in enumerate(pairs):
-        model, square = packaged.load(head, results), views.centre_crop(photo, min(photo.size))
+        packaged = results / "heads" / f"{head}.safetensors"
+        model = pdisco.load(packaged if packaged.exists() else head)
+        square = views.centre_crop(photo, min(photo.size))
         maps = figures.look(model, [photo]).maps[0]
         labels = refinement.refine(model, square, maps, model.image_size, (side, side))
         small = views.centre_crop(photo, side)

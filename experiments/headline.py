@@ -61,13 +61,6 @@ def rows() -> pd.DataFrame:
     return records.table([*plan.headline(), *plan.headline(448)])
 
 
-def beside_weak_losses() -> pd.DataFrame:
-    """The runs with weak losses, each case after its twin with the defaults."""
-    weak, case = records.table(plan.weak_losses()), ["dataset", "parts", "size"]
-    ours = where(rows(), method="pdisco").merge(weak[case].drop_duplicates())
-    return pd.concat([ours.assign(method="the defaults"), weak]).sort_values(case, kind="stable")
-
-
 def beside_published(dataset: str, metrics: Sequence[str]) -> pd.DataFrame:
     ours = where(rows(), dataset=dataset)
     settings = [

@@ -11,7 +11,8 @@ from pydantic import BaseModel, PositiveInt, ValidationError
 from experiments import RESULTS, records, reproduction
 from experiments.records import Experiment
 from pdisco import Config, PdiscoError
-from pdisco.storage.identity import FIRST_LOSSES, FORMER_DEFAULTS
+from pdisco.config import PAPER
+from pdisco.storage.identity import FIRST_LOSSES
 from pdisco.training.comparison import expand
 
 Study = Literal["priors", "sweep", "best", "longer", "leave_one_out", "resnet"]
@@ -21,10 +22,8 @@ PRIORS = {"tv": "total variation", "concentration": "concentration", "none": "no
 STARTS = {"kmeans": "k-means", "random": "random"}
 WEIGHT_OF = {"tv": "total_variation_weight", "concentration": "concentration_weight"}
 PUBLISHED_WEIGHT = {"tv": 1.0, "concentration": 1000.0}
-# Under these the prototypes hardly leave their k-means start.
-WEAK = FORMER_DEFAULTS["fast"]
-# The ablation has their backbone and modulation, with the paper's weights and rate.
-ABLATED = WEAK | {"prototype_lr": 1e-3, "total_variation_weight": 1.0, "entropy_weight": 1.0}
+# The defaults hardly move the prototypes from their start, which would hide what a prior does.
+PUBLISHED = {n: PAPER[n] for n in ("prototype_lr", "total_variation_weight", "entropy_weight")}
 FACTORS = (0.01, 0.1, 1, 10, 100)
 RESNET = "timm/resnet50.a1_in1k"
 LEFT_OUT: dict[str, dict[str, Any]] = {
@@ -40,11 +39,28 @@ LEFT_OUT: dict[str, dict[str, Any]] = {
 }
 LEFT_OUT["total variation"] = {"prior": "none"}
 BASES = {"total variation × 1": 1.0, "total variation × 0.1": 0.1}
-CANDIDATES: dict[str, dict[str, Any]] = {
-    "the defaults": {},
-    "a fifth": {"total_variation_weight": 0.2, "entropy_weight": 0.2},
-    "weak losses": WEAK,
+# What the `fast` recipe changes, each put back to the paper's choice.
+DEPARTURES: dict[str, dict[str, Any]] = {
+    "nothing": {},
+    "the weights": {name: PUBLISHED[name] for name in ("total_variation_weight", "entropy_weight")},
+    "the weights and the rate": PUBLISHED,
+    "those, and a random start": PUBLISHED | {"prototype_start": "random"},
+    "joint modulation": {"modulation": "joint"},
 }
+# ViT-S with registers, and the paper's modulation and rate.
+WITH_REGISTERS = {"backbone": reproduction.SMALL, "modulation": "joint", "prototype_lr": 1e-3}
+STRONGER: dict[str, dict[str, Any]] = {
+    "the paper's weights": WITH_REGISTERS | PUBLISHED,
+    "a fifth of them": WITH_REGISTERS,
+}
+ADJUSTMENTS: list[tuple[str, dict[str, Any]]] = [
+    ("none", {}),
+    ("equivariance × 2", {"equivariance_weight": 2}),
+    ("total variation × 0.5", {"total_variation_weight": 0.5}),
+    ("prototypes' rate × 0.3", {"prototype_lr": 3e-4}),
+    ("prototypes' rate × 3", {"prototype_lr": 3e-3}),
+    ("rates halved half as often", {"halve_every": 2}),
+]
 
 
 def main_metric(rows: pd.DataFrame) -> str:
@@ -79,7 +95,7 @@ class Grid(BaseModel):
 
     def _runs(self, dataset: str, seeds: int, labels: dict, **changes: Any) -> Iterator[Experiment]:
         base = {"dataset": dataset, "recipe": self.recipe, "parts": PARTS.get(dataset, 4)}
-        base |= {"image_size": 224, **ABLATED} if self.recipe == "fast" else {}
+        base |= {"image_size": 224, **PUBLISHED} if self.recipe == "fast" else {}
         for _, config in expand({"": changes}, min(seeds, self.seeds), **base | self.settings):
             yield Experiment({"dataset": dataset} | labels, config)
 
@@ -145,44 +161,45 @@ def headline(size: int = 224) -> Iterator[Experiment]:
     for dataset, parts in cases:
         labels = {"dataset": dataset, "parts": parts, "size": size}
         settings = {"dataset": dataset, "parts": parts, "image_size": size}
-        seeds = 5 if parts == PARTS[dataset] else 3
-        yield from records.variants("method", methods, seeds, labels, **settings)
+        yield from records.variants("method", methods, 5, labels, **settings)
 
 
 def unnormalised() -> Iterator[Experiment]:
-    """Flowers models with weak losses, scored both as we do and as the authors' script does."""
+    """The Flowers models of seed 0, scored both as we do and as the authors' script does."""
     for parts, normalise in product((2, 4, 8), (True, False)):
         labels = {"parts": parts, "inputs": "normalised" if normalise else "not normalised"}
         scoring = None if normalise else {"normalise": False}
-        yield Experiment(labels, Config(dataset="flowers", parts=parts, **WEAK), scoring)
+        yield Experiment(labels, Config(dataset="flowers", parts=parts), scoring)
 
 
 def departures() -> Iterator[Experiment]:
-    """The settings among which those of `fast` were chosen, on validation photos."""
+    for dataset in ("flowers", "cub"):
+        settings = {"dataset": dataset, "parts": PARTS[dataset], "image_size": 224, "split": "val"}
+        yield from records.variants("put back", DEPARTURES, 3, {"dataset": dataset}, **settings)
+
+
+def stronger_defaults() -> Iterator[Experiment]:
+    """Settings for `fast` under which the losses do act, against today's, on validation photos."""
     small_folder = "experiments.subsets:hundred_birds"
     for dataset, parts in [(small_folder, 8), ("critters", 4), ("flowers", 4)]:
         settings = {"dataset": dataset, "parts": parts, "image_size": 224, "split": "val"}
-        for name, changes in CANDIDATES.items():
+        # Today's are the first line of `departures` too, so those rows serve both.
+        for name, changes in {"today's": {}, **STRONGER}.items():
             priors = {PRIORS["tv"]: changes}
-            if dataset == "flowers" and changes != WEAK:
+            if dataset == "flowers" and changes:
                 priors[PRIORS["concentration"]] = changes | {"prior": "concentration"}
             labels = {"dataset": dataset.rpartition(":")[2].replace("_", " "), "settings": name}
             yield from records.variants("prior", priors, 3, labels, **settings)
 
 
-def weak_losses() -> Iterator[Experiment]:
-    """Twins of some `headline` runs, to show what letting the losses act costs."""
-    for dataset, size in [("flowers", 224), ("cub", 448), ("cub", 224), ("critters", 224)]:
-        settings = {"dataset": dataset, "parts": PARTS[dataset], "image_size": size}
-        labels = {"dataset": dataset, "parts": PARTS[dataset], "size": size}
-        yield from records.variants("method", {"weak losses": WEAK}, 5, labels, **settings)
-
-
-def refined() -> Iterator[Experiment]:
-    """The packaged heads on the whole test split, with their masks refined."""
-    for dataset, parts in PARTS.items():
-        config = Config(dataset=dataset, parts=parts, image_size=224)
-        yield Experiment({"dataset": dataset}, config, {"refine": True})
+def stronger_on_birds() -> Iterator[Experiment]:
+    """The better of those on CUB's test split, and then changes to it on validation photos."""
+    better = STRONGER["the paper's weights"] | {"dataset": "cub", "parts": PARTS["cub"]}
+    yield from records.variants("change", {"none": {}}, 3, {"split": "test"}, **better)
+    for changes, seeds in [(ADJUSTMENTS[:2], 3), (ADJUSTMENTS[2:], 1)]:
+        yield from records.variants(
+            "change", dict(changes), seeds, {"split": "val"}, split="val", **better
+        )
 
 
 def to_check() -> list[Experiment]:
@@ -199,8 +216,8 @@ def studies(results: Path = RESULTS) -> dict[str, Callable[[], Iterator[Experime
         "headline": headline,
         **{name: getattr(Grid(results=results), name) for name in ABLATION},
         "departures": departures,
-        "weak_losses": weak_losses,
-        "refined": refined,
+        "stronger_defaults": stronger_defaults,
+        "stronger_on_birds": stronger_on_birds,
         "unnormalised": unnormalised,
         "birds_448": lambda: headline(448),
         "gpu": reproduction.on_a_gpu,

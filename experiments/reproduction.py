@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import pandas as pd
 
 from experiments.records import Experiment, variants
-from pdisco.storage.identity import FORMER_DEFAULTS
 
 SEEDS = 5
 PARTS = (4, 2, 8)
@@ -39,11 +38,7 @@ def on_a_gpu() -> Iterator[Experiment]:
     """Each recipe in full and in half precision, on `critters` with ViT-S."""
     precisions = {"full": {"mixed_precision": "no"}, "bfloat16": {"mixed_precision": "bf16"}}
     # At batch 32, these 256 photos make about as many steps as Flowers does at 128.
-    recipes = {
-        "fast, weak losses": FORMER_DEFAULTS["fast"],
-        "frozen": {"recipe": "frozen", "batch_size": 32},
-        "paper": {"recipe": "paper", "batch_size": 32},
-    }
+    recipes = {"fast": {}, "frozen": {"batch_size": 32, "pairs": 1}, "paper": {"batch_size": 32}}
     for recipe, settings in recipes.items():
-        common = settings | {"backbone": SMALL, "device": "cuda"}
+        common = {"recipe": recipe, "backbone": SMALL, "device": "cuda"} | settings
         yield from variants("precision", precisions, SEEDS, {"recipe": recipe}, **common)

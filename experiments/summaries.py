@@ -16,8 +16,6 @@ NAMES = {
     "nmi": "NMI",
     "ari": "ARI",
     "keypoint_error": "keypoint error",
-    "part_iou": "mean IoU of the true parts",
-    "keypoints_on_parts": "keypoints on a part",
     "moved": "foreground moved",
     "shared_wings": "wings on one part",
     "shared_legs": "legs on one part",

@@ -110,7 +110,7 @@ else:
 # %% [markdown]
 # ## The three priors at their published weights
 #
-# Each run uses the `fast` recipe at 224 px, on a ViT-S without registers.
+# Each run uses the `fast` recipe at 224 px, but with the paper's loss weights and learning rates.
 # It modulates as equation (5) does. Total variation acts more strongly with that than with the
 # authors' `joint` modulation. We look for 4 parts on Flowers and `critters`, and for 8 on our 50
 # classes of CUB, and score on the test split. A seed fixes the start and the batches, so runs can

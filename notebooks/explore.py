@@ -15,8 +15,7 @@
 # *This chapter picks its photos from the recorded runs, so it works only in a clone of pdisco.*
 #
 # Two models from the ablation stand side by side here, and differ only in their prior. A third, to
-# be picked from the lists, has our `fast` defaults, on another backbone.
-# Some things to try:
+# be picked from the lists, has our `fast` defaults. Some things to try:
 #
 # - **Point at a patch**, or focus a picture and use the arrow keys, to read its probabilities. A
 #   click pins the patch, and a second click or Escape lets it go.

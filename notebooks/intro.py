@@ -51,8 +51,8 @@ figures.show(
 
 # %% tags=["remove-input"]
 tell(headline.reproduced())
-tell(f"""{headline.flowers()} It made the picture above. It owes that IoU to its start from
-*k-means*, a plain clustering of the patches. The paper's losses then make the parts tidier.""")
+tell(f"""{headline.flowers()} It made the picture above. But it owes its parts to *k-means*, a plain
+clustering of the patches that needs no training, and hardly to the paper's losses.""")
 
 # %% [markdown]
 # ## Where to go

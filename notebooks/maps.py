@@ -56,9 +56,9 @@ figures.show(
 source(similarity, attention_maps)
 
 # %% [markdown]
-# Here are the maps of a model for `critters`. Its prototypes began as k-means clusters, as in the
-# last chapter, and training has only adjusted them. [Later](emergence.ipynb) we watch prototypes
-# being learned from nothing.
+# Here are the maps of a model for `critters`. Its prototypes come from k-means, as in the last
+# chapter, and training has hardly moved them. [Later](emergence.ipynb) we watch prototypes being
+# learned from nothing.
 
 # %%
 model = pdisco.load(head)
@@ -147,8 +147,8 @@ figures.show(
 #
 # Two matrix products take us from a grid of features to $K+1$ maps and $K+1$ vectors, and the only
 # parameters so far are the prototypes. The classifier sees nothing but the vectors, so a gradient
-# from the class labels can reach the maps. The maps on this page, though, are mostly the work of
-# k-means.
+# from the class labels can reach the maps. It did not make the maps on this page, though: those we
+# owe to k-means.
 
 # %% [markdown]
 # ## Exercises

@@ -59,8 +59,8 @@ z = figures.features_of(model.backbone, [sample.open() for sample in samples])
 source(Modulation)
 
 # %%
-maps, modulated, _ = model.head(z)
-v = part_vectors(z, maps)  # photos, K+1, D: the vectors before modulation
+v = part_vectors(z, model.head.maps(z))  # photos, K+1, D
+modulated = model.head.modulation(v)
 
 # %% tags=["hide-input"]
 figure = Figure((8, 3.2))
@@ -81,7 +81,7 @@ figures.show(
 #
 # The code has a second kind, `joint`, which is what the authors really ran. It divides each pooled
 # sum by the area of the photo and not of the part, and standardises all the vectors together. Their
-# loss weights were set for it, so our [training recipes](train.ipynb) use it, and so does this model.
+# loss weights were set for it, so our [training recipes](train.ipynb) that follow the paper use it.
 # The [parameter](../book/manual/parameters.md) `modulation` chooses the kind.
 #
 # ## The parts vote
@@ -181,7 +181,7 @@ check(modulate(v, layer.weight, layer.bias), layer(v))
 # ```
 #
 # Standardising forgets the length of each vector. So the vote of a part of three patches is as loud
-# as that of a part of a hundred. Under `joint`, a larger part is louder.
+# as that of a part of a hundred.
 #
 # </details>
 

@@ -23,8 +23,8 @@
 from pdisco.display.chapters import find_recorded_runs
 
 find_recorded_runs()
-from experiments import charts, headline, packaged, plan, records, reproduction
-from experiments.summaries import NAMES, paired, show, signed, summary, tell, where
+from experiments import charts, headline, plan, records, reproduction
+from experiments.summaries import paired, show, signed, summary, tell, where
 from pdisco.display import figures
 
 figures.use_style()
@@ -100,28 +100,23 @@ parts hang on the seed just as much. Half precision moves no run's IoU by more t
 # %% [markdown]
 # ## Our quicker variant on Flowers
 #
-# `fast` has the paper's losses, weights and rates. But it takes a smaller backbone, starts from
-# k-means, leaves out the augmentation and trains for seconds. We chose its defaults on validation
-# photos, and then scored the test split.
+# `fast` takes a smaller backbone, starts from k-means and trains for seconds. We chose its defaults
+# on validation photos, and then scored the test split.
 
 # %% tags=["hide-input"]
 runs = headline.rows()
 flowers, birds = where(runs, dataset="flowers"), where(runs, dataset="cub")
-show(headline.beside_published("flowers", ["foreground_iou", "top1", "moved"]))
-gain = paired(flowers, "method", "k-means alone", ["parts"])
-tell(f"""That IoU is above the paper's, but the paper's method did not earn it: the credit goes to
-the backbone and to k-means. At K=4, training gives {where(flowers, parts=4).moved.mean():.0f}% of
-the foreground to another part, and changes the IoU of the start by
-{signed(where(gain, parts=4).foreground_iou)}. What it adds is a classifier, and tidier parts: each
-falls into {where(flowers, parts=4, method="pdisco").pieces.mean():.1f} pieces, where those of the
-start have {where(flowers, parts=4, method="k-means alone").pieces.mean():.1f}.""")
+show(headline.beside_published("flowers", ["foreground_iou", "top1"]))
+gain = paired(flowers, "method", "k-means alone", ["parts"]).foreground_iou
+tell(f"""That IoU is above the paper's, but the paper's method did not earn it. The credit goes to
+the backbone and to k-means. Training *lowers* the IoU, by {-gain.mean():.1f} on average, and what
+it adds is the classifier.""")
 
 # %% [markdown]
 # ### Scored as the authors score
 #
 # The authors' script computes its part metrics on pixels that have not been normalised. So that a
-# win is not an accident of that, here are models of seed 0 scored both ways. They have the
-# [weak losses](#what-letting-the-losses-act-costs) described below.
+# win is not an accident of that, here are the models of seed 0 scored both ways.
 
 # %% tags=["hide-input"]
 both = records.table(plan.unnormalised())
@@ -168,53 +163,16 @@ its patches on the object. On `critters` that falls to
 {worst.loc["cub", 16].least_presence:.0f}% of photos.""")
 
 # %% [markdown]
-# ## What letting the losses act costs
+# ## What `fast` gains by departing from the paper
 #
-# There is an easy way to a higher score: keep the k-means start, and hardly train it. Our *weak
-# losses* do that. They have a fifth of the paper's weights on total variation and entropy, and a
-# hundredth of its rate for the prototypes. They also have the equations' modulation, and a ViT-S
-# without registers. Here they are beside the defaults, on the test split.
-
-# %% tags=["hide-input"]
-twins = headline.beside_weak_losses()
-show(summary(twins, ["dataset", "size", "method"], ["foreground_iou", "nmi", "top1"]))
-
-# %% [markdown]
-# We still chose the defaults, because under them the method is at work, and a prior makes a
-# difference. The choice was made on the validation photos below, at 224 px. *A fifth* is the
-# defaults with only the two weights weakened. *Hundred birds* is a small folder of five look-alike
-# species, at K=8. There the defaults are clearly better than weak losses, and on `critters` they
-# are clearly worse, as the parts spread into the background.
+# Our defaults weaken total variation and entropy, and give the prototypes a hundredth of the
+# paper's learning rate. Each row puts some of the paper's choices back, and is scored on validation
+# photos at 224 px, with K=4 for flowers and K=8 for birds.
 
 # %% tags=["hide-input"]
 departures = records.table(plan.departures())
-tried = departures.assign(
-    settings=departures.settings
-    + departures.prior.map({"concentration": ", concentration"}).fillna("")
-)
-metrics = ["foreground_iou", "nmi", "iou_wings", "iou_tail"]
-show(summary(tried, ["dataset", "settings"], metrics).drop(columns="seeds"))
-
-# %% [markdown]
-# ## Refined masks and flags
-#
-# [Refining](../book/manual/photos.md#masks-that-follow-the-outline) moves a mask to the photo's own
-# edges. It is ours and not the paper's, so it is never our figure against theirs. These are the
-# packaged heads on the whole test splits.
-
-# %% tags=["hide-input"]
-show(packaged.refining().rename(index=NAMES, level="metric"))
-
-# %% [markdown]
-# The masks of Flowers were made by a program, and some are empty or wrong, so no method can reach
-# 100 there. CUB has keypoints and no masks here: they show that the birds survive, but not whether
-# the halo has gone.
-#
-# The [flags](../book/manual/photos.md#flags) should let known birds pass, and stop flowers. This is
-# the percentage of test photos that the `birds` head flags.
-
-# %% tags=["hide-input"]
-show(packaged.flagged())
+metrics = ["foreground_iou", "nmi", "keypoint_error", "top1"]
+show(summary(departures, ["dataset", "put back"], metrics))
 
 # %% [markdown]
 # ## Recap

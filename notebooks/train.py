@@ -218,7 +218,7 @@ tell(whole_run.movement(run))
 #
 # These photos were not trained on, and are taken at even steps through the classes. Does a colour
 # mean the same thing from one photo to the next? Does the dark background keep off the object? And
-# what has training changed in the last row?
+# can you tell the last row from the one above it?
 
 # %% tags=["hide-input"]
 figures.show(
@@ -245,10 +245,9 @@ if len(accuracies) > 1:
 # %% [markdown]
 # ## Recap
 #
-# Training is one short step, repeated. In the `fast` recipe, the backbone and the k-means start
-# find the parts. The losses then reshape their edges and add a classifier, and they need not raise
-# the scores of the start: on `critters` they lower them. With `recipe=frozen`, the losses do all of
-# the work.
+# Training is one short step, repeated. But in the `fast` recipe the parts are the work of the
+# backbone and the k-means start. Its prototypes learn so slowly that the losses only trim them, and
+# what training adds is the classifier. With `recipe=frozen`, the losses do all of the work.
 #
 # The run folder now holds the model. [`pdisco.load`](../book/manual/api.md) opens it,
 # [`pdisco.explore`](explore.ipynb) lets you poke at it, and

@@ -84,24 +84,22 @@ class Config(BaseModel):
     overwrite: bool = _setting(False, "train afresh, in place of the run that the folder holds")
     match: str | None = _setting(None, "an older run, whose parts' numbers and names to take over")
 
-    backbone: str = _setting(
-        "facebook/dinov2-with-registers-small", "a DINOv2, or a ViT or a CNN of timm"
-    )
+    backbone: str = _setting("facebook/dinov2-small", "a DINOv2, or a ViT or a CNN of timm")
     freeze_backbone: bool = _setting(True, "false trains a ViT's tokens and positions, or a CNN")
     image_size: int = _setting(224, "side of the input in pixels", ge=1, le=2048)
     views: int = _setting(2, "in fast, cached views of a photo, centre crop included", ge=2)
     pairs: Count = _setting(1, "in frozen, cached pairs of augmented views of a photo")
     prototype_start: Literal["kmeans", "random"] = _setting("kmeans", "where the prototypes begin")
     modulation: Literal["per_part", "joint", "none"] = _setting(
-        "joint", "as in the equations, as in the authors' code, or left out"
+        "per_part", "as in the equations, as in the authors' code, or left out"
     )
     gumbel: bool = _setting(True, "add Gumbel noise to the maps in training")
     part_dropout: float = _setting(0.3, "chance that a part is hidden in training", ge=0, lt=1)
 
     classification_weight: Weight = _loss(1.0, "weight of the cross-entropy")
-    total_variation_weight: Weight = _loss(1.0, "weight of the prior, where it is tv")
+    total_variation_weight: Weight = _loss(0.2, "weight of the prior, where it is tv")
     concentration_weight: Weight = _loss(1000.0, "the same, where it is concentration")
-    entropy_weight: Weight = _loss(1.0, "weight of the entropy loss")
+    entropy_weight: Weight = _loss(0.2, "weight of the entropy loss")
     background_presence_weight: Weight = _loss(2.0, "weight of the background's presence")
     foreground_presence_weight: Weight = _loss(1.0, "weight of the parts' presence")
     orthogonality_weight: Weight = _loss(1.0, "weight of the orthogonality loss")
@@ -112,7 +110,7 @@ class Config(BaseModel):
     batch_size: Count = _setting(16, "photos in a step, over all processes and accumulation")
     min_steps: Count = _setting(48, "an epoch repeats a small data set up to this many steps")
     backbone_lr: Weight = _setting(1e-6, "Adam's rate at batch 16; scaled by sqrt(batch_size/16)")
-    prototype_lr: Weight = _setting(1e-3, "the same for the prototypes")
+    prototype_lr: Weight = _setting(1e-5, "the same for the prototypes")
     head_lr: Weight = _setting(1e-2, "the same for the modulation and the classifier")
     halve_every: Count = _setting(1, "epochs between halvings of the rates")
     clip_norm: float = _setting(2.0, "largest norm of the gradient", gt=0)

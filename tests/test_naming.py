@@ -83,7 +83,6 @@ def test_a_weights_file_is_named_in_a_copy(run):
 @pytest.mark.parametrize("modulation", ["per_part", "joint", "none"])
 def test_match_takes_over_numbers_and_names_and_changes_no_score(photos, modulation):
     settings = TINY | {"dataset": photos, "figures": False, "modulation": modulation, "parts": 3}
-    settings |= {"prototype_lr": 1e-5}  # So that every part is in use.
     plain = pdisco.train(**settings)
     old = pdisco.load(plain.folder)
     matching.renumber(old, [2, 0, 1])
@@ -134,7 +133,7 @@ def test_agreement_ignores_numbers_and_counts_the_foreground():
 def test_the_manuals_path_runs(photos, monkeypatch, said):
     """Every command and Python block of it, in order, with a tiny backbone as the default."""
     page = (ROOT / "book" / "manual" / "photos.md").read_text("utf-8")
-    monkeypatch.setitem(RECIPES, "fast", TINY | {"prototype_lr": 1e-5})
+    monkeypatch.setitem(RECIPES, "fast", TINY)
     monkeypatch.setattr(side_by_side, "SHOWN", 2)
     Path("photos").symlink_to(photos)
     for language, block in re.findall(r"```(bash|python)\n(.*?)```", page, re.DOTALL):

@@ -30,7 +30,6 @@ from pdisco.storage import identity
 
 STORED = ROOT / "tests" / "stored"
 NUMBERS = STORED / "numbers.json"
-FORMER = identity.FORMER_DEFAULTS["fast"]
 VIEWS = [{}, {"view": 1}, {"augmentation": 1}, {"augmentation": 2, "view": 2}]
 
 
@@ -53,11 +52,7 @@ def sketch(tensor):
 def tiny_runs(recipe):
     numbers = []
     for prior in ("tv", "concentration"):
-        settings = (
-            (FORMER if recipe == "fast" else {})
-            | TINY
-            | {"recipe": recipe, "prior": prior, "epochs": 5, "parts": 2}
-        )
+        settings = TINY | {"recipe": recipe, "prior": prior, "epochs": 5, "parts": 2}
         run = pdisco.train(dataset=fixed_photos(), figures=False, **settings)
         numbers += [*run.history.iloc[-1], *sketch(run.model.head.prototypes)]
         numbers += sketch(run.model.head.classifier)
@@ -123,9 +118,8 @@ def test_a_stored_run_takes_the_former_value_of_a_setting_that_it_lacks(monkeypa
 
 
 def test_folders_keep_the_names_of_the_first_release():
-    critters = Config(**FORMER)
-    assert Run.for_settings(critters, "data").folder.name == "critters-fast-k4-tv-seed0-e39bfd6f"
-    birds = Config(dataset="cub", parts=8, prior="none", seed=2, **FORMER)
+    assert Run.for_settings(Config(), "data").folder.name == "critters-fast-k4-tv-seed0-e39bfd6f"
+    birds = Config(dataset="cub", parts=8, prior="none", seed=2)
     assert Run.for_settings(birds, "data").folder.name == "cub-fast-k8-none-seed2-622e2819"
 
 
@@ -171,7 +165,7 @@ def test_the_command_of_the_first_release_resumes_its_run(said):
     a_copy_of("format-1-unfinished", fixed_photos())
     resumed = pdisco.train(dataset="fixed", out="old", figures=False, **TINY)
     assert "Resuming after epoch 1" in said()
-    unbroken = pdisco.train(dataset="fixed", figures=False, **FORMER | TINY)
+    unbroken = pdisco.train(dataset="fixed", figures=False, **TINY)
     assert resumed.history.to_numpy() == pytest.approx(unbroken.history.to_numpy(), abs=1e-2)
 
 

@@ -17,16 +17,7 @@ FIRST_LOSSES = (
     *("background_presence", "foreground_presence", "orthogonality", "equivariance"),
 )
 # Defaults of the first release that have changed since.
-FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
-    "fast": {
-        "backbone": "facebook/dinov2-small",
-        "modulation": "per_part",
-        "prototype_lr": 1e-5,
-        "total_variation_weight": 0.2,
-        "entropy_weight": 0.2,
-    },
-    "paper": {"backbone": "vit_base_patch14_reg4_dinov2.lvd142m"},
-}
+FORMER_DEFAULTS = {"paper": {"backbone": "vit_base_patch14_reg4_dinov2.lvd142m"}}
 
 
 def _before_they_came() -> dict[str, Any]:
