@@ -175,6 +175,34 @@ metrics = ["foreground_iou", "nmi", "keypoint_error", "top1"]
 show(summary(departures, ["dataset", "put back"], metrics))
 
 # %% [markdown]
+# ### Why the losses do so little in `fast`
+#
+# We would rather have a default in which they act, and we tried to find one. These settings take
+# ViT-S with registers, the authors' `joint` modulation and the paper's rates, with either its
+# weights or a fifth of them. They are scored on validation photos at 224 px. *Hundred birds* is a
+# small folder of five look-alike species, at K=8.
+
+# %% tags=["hide-input"]
+tried = records.table(plan.stronger_defaults())
+tried.loc[tried.prior == "concentration", "settings"] += ", with concentration"
+metrics = ["foreground_iou", "nmi", "iou_wings", "iou_tail"]
+show(summary(tried, ["dataset", "settings"], metrics).drop(columns="seeds"))
+harder = records.table(plan.stronger_on_birds())
+loss = where(large, parts=8, method="pdisco").nmi.mean() - where(harder, split="test").nmi.mean()
+tell(f"""With the paper's weights, the prior makes a large difference on flowers, and the small
+folder of birds gains. But on CUB at 448 px they lose {loss:.1f} of NMI, where we had allowed
+ourselves 2. So they are not the default. Here is that test, and the changes that we then tried.""")
+show(summary(harder, ["split", "change"], ["nmi", "top1"]))
+
+# %% [markdown]
+# For a small folder of your own, they are worth a try:
+#
+# ```bash
+# pdisco train --dataset photos --backbone facebook/dinov2-with-registers-small --modulation joint \
+#     --prototype-lr 1e-3 --total-variation-weight 1 --entropy-weight 1
+# ```
+
+# %% [markdown]
 # ## Recap
 #
 # RECAP
