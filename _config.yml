@@ -30,6 +30,7 @@ sphinx:
     exclude_patterns: [notebooks/compare.ipynb]
     html_static_path: [book/static]
     html_css_files: [book.css]
+    html_js_files: [book.js]
     # Else the theme adds a second header, whose menu button disables the one on the page.
     html_theme_options: {navbar_persistent: []}
     html_context: {default_mode: auto}
