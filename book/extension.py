@@ -9,6 +9,7 @@ from pdisco import data
 
 # The kernels run in a temporary folder, and find the recorded runs through this.
 os.environ["PYTHONPATH"] = str(Path(__file__).parent.parent)
+os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"  # A first build would keep the bar in a page.
 
 
 def drop_thebe(app: Any, page: str, template: str, context: dict[str, Any], tree: Any) -> None:

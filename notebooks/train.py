@@ -141,7 +141,8 @@ figures.show(
 if config.dataset == "critters" and config.prototype_start == "kmeans":
     figures.show(
         illustrations.kmeans_steps(config, data),
-        "The three steps of the k-means start, on a few photos. No loss has acted yet.",
+        "The three steps of the k-means start, on a few photos. No loss has acted yet. The run "
+        "below clusters more photos, and may number its parts otherwise.",
         alt="Creatures in three rows: cut out from the background, divided into clusters, and "
         "under the maps of the prototypes, which look much like the clusters.",
     )
@@ -208,7 +209,8 @@ if config.epochs:
 # To see what training adds, we score the start as well. It has no classifier yet, and so no top-1.
 
 # %% tags=["hide-input", "remove-stderr"]
-illustrations.before_and_after(run, config, data).style.format(precision=1, na_rep="")
+scores = illustrations.before_and_after(run, config, data).style
+scores.format(precision=1, na_rep="").set_table_attributes('class="dataframe"')
 
 # %% tags=["remove-input"]
 tell(whole_run.movement(run))

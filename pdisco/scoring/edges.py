@@ -64,7 +64,7 @@ def resized(
 ) -> np.ndarray:
     """Planes (N, H, W), or a box of them, at (width, height)."""
     images = [Image.fromarray(plane) for plane in planes.astype(np.float32)]
-    return np.stack([image.resize(size, Image.Resampling.BILINEAR, box) for image in images])
+    return np.array([image.resize(size, Image.Resampling.BILINEAR, box) for image in images])
 
 
 class Colours:
@@ -121,8 +121,8 @@ class GuidedFilter:
 
 def _along(line: np.ndarray, photo: Image.Image) -> np.ndarray:
     """What a fit (4, H, W) makes of the photo's colours, at the photo's size."""
-    *slopes, offset = resized(line, photo.size)
-    return (slopes * _channels(photo)).sum(0) + offset
+    line = resized(line, photo.size)
+    return (line[:3] * _channels(photo)).sum(0) + line[3]
 
 
 def _channels(photo: Image.Image) -> np.ndarray:
