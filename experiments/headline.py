@@ -10,6 +10,7 @@ from experiments.summaries import summary, where
 
 PAPERS_SETTING = {"flowers": "ViT-B", "cub": "ViT-B, 518 px, 200 classes"}
 TABLE_1, TABLE_C = "PDiscoFormer", "PDiscoFormer, fully frozen ViT-B"
+POOR_IOU = 55
 
 
 def published(dataset: str, method: str = TABLE_1) -> pd.DataFrame:
@@ -34,6 +35,12 @@ def reproduction_table(metric: str) -> pd.DataFrame:
     }
     table = pd.DataFrame(lines).dropna(axis=1).T.add_prefix("K=")
     return table.map(lambda value: value if isinstance(value, str) else f"{value:.1f}")
+
+
+def poor_and_other_runs() -> pd.DataFrame:
+    ours = where(reproduction_rows(), method=reproduction.FROZEN)
+    kinds = ours.foreground_iou.lt(POOR_IOU).map({True: "poor", False: "others"})
+    return ours.assign(runs=kinds).sort_values(["parts", "runs"])
 
 
 def reproduced() -> str:

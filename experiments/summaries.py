@@ -16,6 +16,7 @@ NAMES = {
     "nmi": "NMI",
     "ari": "ARI",
     "keypoint_error": "keypoint error",
+    "covered": "share of the photo",
     "moved": "foreground moved",
     "shared_wings": "wings on one part",
     "shared_legs": "legs on one part",

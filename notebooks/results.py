@@ -61,7 +61,33 @@ each_seed = ours.pivot(index="seed", columns="parts", values="foreground_iou")
 show(each_seed.add_prefix("IoU, K="))
 
 # %% [markdown]
-# WHY
+# ### Why some seeds fall short
+#
+# The accuracy reproduces in every run. The IoU reaches the paper's in some runs, and is far below
+# it in others, so our means fall short of Table 1. In the poor runs the parts keep to the heart of
+# the flower, and the background holds the outer petals.
+
+# %% tags=["hide-input"]
+figures.show(
+    charts.coverage(ours),
+    "A point is a run. The poor ones are those whose parts cover too little.",
+    alt="The IoU rises with the share of the photo under the parts, and levels off near 72.",
+)
+kinds = headline.poor_and_other_runs()
+show(
+    summary(kinds, ["parts", "runs"], ["foreground_iou", "covered", "top1"]).join(
+        kinds.groupby(["parts", "runs"]).loss.mean().map("{:.2f}".format).rename("training loss")
+    )
+)
+
+# %% [markdown]
+# *Poor* means an IoU below 55. Those runs have not failed to optimise: on average they end with a
+# *lower* training loss than the others. The heart alone tells the species, and no loss asks for the
+# whole flower. So the start decides who gets the petals, and neither the loss nor the accuracy can
+# pick the good run. The paper's own frozen figures, one run each, also swing widely with K.
+#
+# We have not ruled out that fresh views in every step, or training the backbone's tokens, make a
+# poor run rarer. The next two sections hold what evidence we have on each.
 
 # %% [markdown]
 # ### How many cached views?
@@ -121,8 +147,8 @@ it adds is the classifier.""")
 # %% tags=["hide-input"]
 both = records.table(plan.unnormalised())
 theirs = headline.published("flowers").foreground_iou.rename("IoU, published")
-ours = both.pivot(index="parts", columns="inputs", values="foreground_iou")
-show(ours.add_prefix("IoU, ").join(theirs))
+scored = both.pivot(index="parts", columns="inputs", values="foreground_iou")
+show(scored.add_prefix("IoU, ").join(theirs))
 
 # %% [markdown]
 # ## Our quicker variant on birds
@@ -191,7 +217,8 @@ harder = records.table(plan.stronger_on_birds())
 loss = where(large, parts=8, method="pdisco").nmi.mean() - where(harder, split="test").nmi.mean()
 tell(f"""With the paper's weights, the prior makes a large difference on flowers, and the small
 folder of birds gains. But on CUB at 448 px they lose {loss:.1f} of NMI, where we had allowed
-ourselves 2. So they are not the default. Here is that test, and the changes that we then tried.""")
+ourselves 2. So they are not the default. Here is that test, and the changes that we then
+tried on validation photos. None of them helped.""")
 show(summary(harder, ["split", "change"], ["nmi", "top1"]))
 
 # %% [markdown]
@@ -205,4 +232,8 @@ show(summary(harder, ["split", "change"], ["nmi", "top1"]))
 # %% [markdown]
 # ## Recap
 #
-# RECAP
+# - The paper's accuracy reproduces, and a good seed reaches its IoU. But some seeds find only the
+#   heart of the flower, so one run says little.
+# - K-means on the same features has a higher IoU than any run of the method. That score rewards
+#   the backbone; what the method adds is a classifier that rests on the parts.
+# - `fast` scores well for the same reason. To study the losses, use `recipe=frozen`.

@@ -7,11 +7,11 @@ import shutil
 import pandas as pd
 import pytest
 
-from experiments import RESULTS, check, headline, plan, records
+from experiments import RESULTS, check, headline, plan, records, reproduction
 from experiments.__main__ import main
 from experiments.summaries import interval, paired, signed, summary, where
 from helpers import ROOT, TINY, write_photos
-from pdisco import PdiscoError
+from pdisco import Config, PdiscoError
 from pdisco.storage import identity, weights
 
 
@@ -91,3 +91,26 @@ def test_the_ablations_verdict_follows_from_the_rows():
     for dataset, metric in [("flowers", "foreground_iou"), ("cub", "nmi"), ("critters", "nmi")]:
         assert not total_variation_wins("no prior", dataset, metric)
     assert set(records.table(grid.best()).factor) == {min(plan.FACTORS)}
+
+
+def test_the_reading_of_the_reproduction_follows_from_the_rows():
+    ours, paper = headline.poor_and_other_runs(), headline.published("flowers")
+    best = ours.groupby("parts").foreground_iou.agg(["mean", "max"])
+    assert (best["mean"] < paper.foreground_iou).all()
+    assert (best["max"] > paper.foreground_iou - 1).all()
+    assert (ours.top1 - ours.parts.map(paper.top1)).abs().max() < 0.5
+    kmeans = where(headline.reproduction_rows(), method=reproduction.KMEANS)
+    assert kmeans.foreground_iou.min() > ours.foreground_iou.max()
+    poor, others = where(ours, runs="poor"), where(ours, runs="others")
+    assert poor.covered.max() < others.covered.min()
+    assert (poor.groupby("parts").loss.mean() < others.groupby("parts").loss.mean()).all()
+
+
+def test_the_defaults_follow_from_the_rows():
+    pairs = records.table(reproduction.pairs())
+    assert reproduction.fewest_good_pairs(pairs) == Config(recipe="frozen").pairs
+    ours = where(headline.rows(), dataset="cub", parts=8, size=448, method="pdisco")
+    stronger = records.table(plan.stronger_on_birds())
+    assert ours.nmi.mean() - where(stronger, split="test").nmi.mean() > 2
+    changes = where(stronger, split="val").groupby("change").nmi.mean()
+    assert changes.idxmax() == "none"
