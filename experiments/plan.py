@@ -179,12 +179,12 @@ def departures() -> Iterator[Experiment]:
 
 
 def stronger_defaults() -> Iterator[Experiment]:
-    """Settings for `fast` under which the losses do act, against today's, on validation photos."""
+    """Settings for `fast` under which the losses do act, on validation photos."""
     small_folder = "experiments.subsets:hundred_birds"
     for dataset, parts in [(small_folder, 8), ("critters", 4), ("flowers", 4)]:
         settings = {"dataset": dataset, "parts": parts, "image_size": 224, "split": "val"}
-        # Today's are the first line of `departures` too, so those rows serve both.
-        for name, changes in {"today's": {}, **STRONGER}.items():
+        # The defaults are the first line of `departures` too, so those rows serve both.
+        for name, changes in {"the defaults": {}, **STRONGER}.items():
             priors = {PRIORS["tv"]: changes}
             if dataset == "flowers" and changes:
                 priors[PRIORS["concentration"]] = changes | {"prior": "concentration"}

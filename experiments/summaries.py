@@ -49,7 +49,7 @@ def show(table: pd.DataFrame) -> None:
     """A row's labels share one column, which stays in view when a phone scrolls the others."""
     levels = ["K" if name == "parts" else name or "" for name in table.index.names]
     labels = [", ".join(map(str, row)) for row in table.index.to_frame().to_numpy()]
-    text = table.rename(columns=NAMES).reset_index(drop=True)
+    text = table.rename(columns=NAMES).rename_axis(columns=None).reset_index(drop=True)
     text.insert(0, ", ".join(levels), labels)
     page = text.to_html(index=False, na_rep="", float_format="{:.1f}".format, justify="left")
     display(HTML(page.replace(" ± ", "&nbsp;±&nbsp;")))

@@ -50,7 +50,7 @@ figures.show(
 # from 0 to 100. *Top-1 accuracy* is the percentage of photos that get the right class.
 
 # %% tags=["remove-input"]
-tell(f"""{headline.reproduced()} So a good seed reaches the paper's IoU, but
+tell(f"""{headline.reproduced()} So a good seed comes close to the paper, but
 [not every seed is good](results.ipynb).""")
 tell(f"""{headline.flowers()} It made the picture above. But it owes its parts to *k-means*, a plain
 clustering of the patches that needs no training, and hardly to the paper's losses.""")

@@ -63,9 +63,9 @@ show(each_seed.add_prefix("IoU, K="))
 # %% [markdown]
 # ### Why some seeds fall short
 #
-# The accuracy reproduces in every run. The IoU reaches the paper's in some runs, and is far below
-# it in others, so our means fall short of Table 1. In the poor runs the parts keep to the heart of
-# the flower, and the background holds the outer petals.
+# The accuracy reproduces in every run. The IoU is close to Table 1 in most runs, and far below it
+# in the others, so our means fall short. In the poor runs the parts keep to the heart of the
+# flower, and the background holds the outer petals.
 
 # %% tags=["hide-input"]
 figures.show(
@@ -186,7 +186,7 @@ tell(f"""On flowers, the worst part keeps {worst.loc["flowers"].least_on_object.
 its patches on the object. On `critters` that falls to
 {worst.loc["critters"].least_on_object.min():.0f}%, as a patch is coarse beside a thin tail. With
 16 parts on birds, the rarest shows in only
-{worst.loc["cub", 16].least_presence:.0f}% of photos.""")
+{worst.loc["cub", 16].least_presence:.0f}% of photos, averaged over the two sizes.""")
 
 # %% [markdown]
 # ## What `fast` gains by departing from the paper
@@ -232,7 +232,7 @@ show(summary(harder, ["split", "change"], ["nmi", "top1"]))
 # %% [markdown]
 # ## Recap
 #
-# - The paper's accuracy reproduces, and a good seed reaches its IoU. But some seeds find only the
+# - The paper's accuracy reproduces, and a good seed comes close to its IoU. But some find only the
 #   heart of the flower, so one run says little.
 # - K-means on the same features has a higher IoU than any run of the method. That score rewards
 #   the backbone; what the method adds is a classifier that rests on the parts.

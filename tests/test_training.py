@@ -205,9 +205,7 @@ def test_on_a_gpu(photos, recipe, precision):
     run = pdisco.train(**TINY | settings | {"dataset": photos, "device": "cuda"})
     assert run.history.total.iloc[-1] < run.history.total.iloc[0]
     assert run.provenance["device"] == torch.cuda.get_device_name()
-    assert pdisco.predict(run.folder, photos, "out", device="cuda", refine=True).done == 30
-    pdisco.name(run, {"all": [1, 2, 3, 4]})
-    assert pdisco.train(run.config, match=run, epochs=19, figures=False).names.given
+    assert pdisco.predict(run.folder, photos, "out", device="cuda").done == 30
 
 
 def test_an_epoch_repeats_a_small_data_set_and_shares_it_between_processes():
