@@ -202,6 +202,13 @@ def stronger_on_birds() -> Iterator[Experiment]:
         )
 
 
+def refined() -> Iterator[Experiment]:
+    """The packaged heads on their whole test splits, with `evaluate --refine`."""
+    for dataset, parts in PARTS.items():
+        config = Config(dataset=dataset, parts=parts, image_size=224)
+        yield Experiment({"dataset": dataset}, config, {"refine": True})
+
+
 def to_check() -> list[Experiment]:
     """A few quick rows, with each prior among them, that need no download."""
     runs = Grid(dataset="critters", seeds=1).priors()

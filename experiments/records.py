@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -65,16 +65,22 @@ def train(config: Config) -> pdisco.Run:
 
 def record(experiments: Iterable[Experiment], results: Path = RESULTS) -> None:
     """Run what has no row for today's data. Several processes may work on one list at once."""
-    trainer, rows = comparison.Trainer(RUNS), read(results)
-    for experiment in experiments:
-        labels, config, _ = experiment
-        wanted = experiment.key, trainer.about_the_data(config)[0]
-        if wanted in rows:
-            continue
-        lock = RUNS / f"{experiment._replace(scoring=None).key}.lock"
-        with suppress(Timeout), files.locked(lock, timeout=0):
-            if wanted not in (rows := read(results)):
-                say(f"\n{labels}, seed {config.seed}")
+    trainer = comparison.Trainer(RUNS)
+
+    def lacking(among: Iterable[Experiment]) -> list[Experiment]:
+        rows, unique = read(results), {experiment.key: experiment for experiment in among}
+        data = trainer.about_the_data
+        return [e for key, e in unique.items() if (key, data(e.config)[0]) not in rows]
+
+    planned = lacking(experiments)
+    for group in trainer.in_groups(experiment.config for experiment in planned):
+        with suppress(Timeout), ExitStack() as held:
+            for folder in sorted({trainer.run_of(config).folder for config in group}):
+                held.enter_context(files.locked(RUNS / f"{folder.name}.lock", timeout=0))
+            due = lacking(experiment for experiment in planned if experiment.config in group)
+            trainer.fit_together([experiment.config for experiment in due])
+            for experiment in due:
+                say(f"\n{experiment.labels}, seed {experiment.config.seed}")
                 _append(results / ROWS, make_row(experiment, trainer))
 
 

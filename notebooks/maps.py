@@ -26,7 +26,7 @@ from matplotlib.figure import Figure
 import pdisco
 from pdisco.display import demos, figures
 from pdisco.display.chapters import check, source
-from pdisco.model import attention_maps, part_vectors, similarity
+from pdisco.model import assign, attention_maps, part_vectors, similarity
 
 figures.use_style()
 torch.set_grad_enabled(False)
@@ -53,7 +53,7 @@ figures.show(
 # the patch's *logit* for that part.
 
 # %% tags=["remove-input"]
-source(similarity, attention_maps)
+source(similarity, assign, attention_maps)
 
 # %% [markdown]
 # Here are the maps of a model for `critters`. Its prototypes come from k-means, as in the last
@@ -85,7 +85,7 @@ figures.show(
 #
 # $$\gamma = -\log(-\log u), \qquad u \sim \mathrm{Uniform}(0, 1) \tag{3}$$
 #
-# These are the two middle lines of `attention_maps` above. This noise has a neat property: the
+# These are the two middle lines of `assign` above. This noise has a neat property: the
 # largest noisy logit is a fair *sample* from the softmax. A patch that is 70% wing goes to the wing
 # in 70% of the draws.
 

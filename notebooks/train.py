@@ -162,7 +162,7 @@ source(Objective.forward)
 # $$\mathcal{L} = \sum_n \lambda_n \mathcal{L}_n \tag{15}$$
 
 # %% tags=["remove-input"]
-source(step.train_step)
+source(step.train_step, step.descend)
 
 # %% [markdown]
 # A batch comes in one piece, unless `accumulation` cuts it up to save memory. The rest of training

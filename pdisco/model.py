@@ -32,13 +32,17 @@ def similarity(z: Tensor, prototypes: Tensor) -> Tensor:
     return logits.permute(0, 3, 1, 2).contiguous()
 
 
-def attention_maps(z: Tensor, prototypes: Tensor, gumbel: bool = False) -> Tensor:
-    """Features (B, D, H, W) → maps a (B, K+1, H, W) that sum to one at each patch."""
-    logits = similarity(z, prototypes)
+def assign(logits: Tensor, gumbel: bool = False) -> Tensor:
+    """Similarities (B, K+1, H, W) → each patch's shares in the parts, which sum to one."""
     if gumbel:
         uniform = torch.rand_like(logits).clamp(min=1e-20)
         logits = logits - (-uniform.log()).log()
     return logits.softmax(dim=1)
+
+
+def attention_maps(z: Tensor, prototypes: Tensor, gumbel: bool = False) -> Tensor:
+    """Features (B, D, H, W) → maps a (B, K+1, H, W)."""
+    return assign(similarity(z, prototypes), gumbel)
 
 
 def part_vectors(z: Tensor, maps: Tensor) -> Tensor:

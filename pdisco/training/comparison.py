@@ -1,6 +1,6 @@
 """Variants of a run, each trained over the same seeds, and how far they differ."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from pdisco.display.report import as_text
 from pdisco.features import hardware
 from pdisco.scoring import over_seeds
 from pdisco.storage.runs import Run
-from pdisco.training import preparation, side_by_side, whole_run
+from pdisco.training import preparation, side_by_side, together, whole_run
 
 TABLE = "comparison.csv"
 
@@ -30,6 +30,7 @@ def compare(
 
     `variants` maps a name to the settings that it changes, and `settings` hold for all. Runs go
     under `out`, by default `runs/`, and one that has finished there is not trained again.
+    On a CPU, `frozen` variants that differ only in the head or the losses train together.
 
     The table has a row for each `variant` and `metric`: the `mean` and `sd` over the `seeds`, the
     mean `difference` from the first variant, and its 95% interval from `low` to `high`. One seed
@@ -43,6 +44,8 @@ def compare(
     trainer, rows = Trainer(Path(out or "runs").expanduser()), []
     seen: dict[str, side_by_side.Variant] = {}
     with explained():
+        for group in trainer.in_groups(config for _, config in planned):
+            trainer.fit_together(group)
         for name, config in planned:
             say(f"{name}, seed {config.seed}")
             run, labels = trainer.train(config), {"variant": str(name), "seed": config.seed}
@@ -100,9 +103,31 @@ class Trainer:
         dataset, fingerprint = self._load(config)
         return fingerprint, len(dataset.classes)
 
+    def run_of(self, config: Config) -> Run:
+        return Run(self.folder / Run.for_settings(config, self._load(config)[1]).folder.name)
+
+    def in_groups(self, configs: Iterable[Config]) -> list[list[Config]]:
+        """Runs that see the same batches are in one group."""
+        groups: dict[Hashable, list[Config]] = {}
+        for config in configs:
+            key = together.batches_of(config, self.dataset(config)) or self.run_of(config).folder
+            groups.setdefault(key, []).append(config)
+        return list(groups.values())
+
+    def fit_together(self, group: list[Config]) -> None:
+        """Take a group's unfinished runs through their epochs at once, if there are several."""
+        runs = {self.run_of(config).folder: config for config in group}
+        waiting = [
+            (Run(folder), config.replace(out=folder))
+            for folder, config in runs.items()
+            if not Run(folder).finished
+        ]
+        if len(waiting) > 1:
+            say(f"Training {len(waiting)} runs of seed {group[0].seed} together")
+            together.fit(waiting, self.dataset(group[0]))
+
     def train(self, config: Config) -> Run:
-        fingerprint, _ = self.about_the_data(config)
-        run = Run(self.folder / Run.for_settings(config, fingerprint).folder.name)
+        run = self.run_of(config)
         if run.finished and not config.overwrite:
             return run
         return whole_run.train(config, out=run.folder, figures=False)

@@ -61,7 +61,7 @@ def fit(
     weights = objective.weights
     processes.share_batch_norm(objective, accelerator)
     objective, optimiser = accelerator.prepare(objective, make_optimiser(model, config))
-    history = _resume(checkpoint, model, optimiser, accelerator) if checkpoint else []
+    history = resume(checkpoint, model, optimiser, accelerator) if checkpoint else []
 
     for epoch in range(len(history), config.epochs):
         began = time.monotonic()
@@ -81,26 +81,33 @@ def fit(
 
         means = accelerator.reduce(torch.stack(seen).mean(0), "mean").tolist()
         losses = dict(zip(weights, means, strict=True))
-        total = sum(weights[name] * loss for name, loss in losses.items())
-        state = trained_state(model)
-        if not (math.isfinite(total) and all(p.isfinite().all() for p in state.values())):
-            raise PdiscoError(
-                f"The loss turned NaN or infinite in epoch {epoch + 1}. Lower the learning rates "
-                "or the losses' weights, or set mixed_precision to no."
-            )
-        history.append({"total": total} | losses)
+        state = close_epoch(model, optimiser, config, history, losses)
         seconds = time.monotonic() - began
-        yield {
-            "model": state,
-            "optimiser": optimiser.state_dict(),
-            "scaler": accelerator.scaler and accelerator.scaler.state_dict(),
-            "history": history,
-        }
-        say(f"Epoch {epoch + 1}/{config.epochs}: loss {total:.3f}, {seconds:.1f} s")
+        yield state | {"scaler": accelerator.scaler and accelerator.scaler.state_dict()}
+        say(f"Epoch {epoch + 1}/{config.epochs}: loss {history[-1]['total']:.3f}, {seconds:.1f} s")
     model.eval()
 
 
-def _resume(
+def close_epoch(
+    model: PDiscoFormer,
+    optimiser: torch.optim.Optimizer,
+    config: Config,
+    history: list[dict[str, float]],
+    losses: dict[str, float],
+) -> dict[str, Any]:
+    """Add an epoch's mean losses to the history, and return a checkpoint."""
+    total = sum(config.loss_weights[name] * loss for name, loss in losses.items())
+    state = trained_state(model)
+    if not (math.isfinite(total) and all(p.isfinite().all() for p in state.values())):
+        raise PdiscoError(
+            f"The loss turned NaN or infinite in epoch {len(history) + 1}. Lower the learning "
+            "rates or the losses' weights, or set mixed_precision to no."
+        )
+    history.append({"total": total} | losses)
+    return {"model": state, "optimiser": optimiser.state_dict(), "scaler": None, "history": history}
+
+
+def resume(
     checkpoint: dict[str, Any],
     model: PDiscoFormer,
     optimiser: torch.optim.Optimizer,

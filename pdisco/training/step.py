@@ -26,11 +26,15 @@ def train_step(
         total = sum(weights[name] * loss for name, loss in losses.items())
         accelerator.backward(total / config.accumulation)
         seen.append(torch.stack([*losses.values()]).detach())
+    descend(optimiser, config, accelerator)
+    return torch.stack(seen).mean(0)
+
+
+def descend(optimiser: torch.optim.Optimizer, config: Config, accelerator: Accelerator) -> None:
     trained = [p for group in optimiser.param_groups for p in group["params"]]
     accelerator.clip_grad_norm_(trained, config.clip_norm)
     optimiser.step()
     optimiser.zero_grad()
-    return torch.stack(seen).mean(0)
 
 
 def make_optimiser(model: PDiscoFormer, config: Config) -> torch.optim.Adam:
