@@ -1,15 +1,11 @@
 """`make bench`: speed and memory on Flowers, as ratios. Run nothing else beside it."""
 
 import multiprocessing
-import platform
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NamedTuple
 
-import torch
-
-from benchmarks import probes
-from benchmarks.probes import FAST, FROZEN, PAPER
+from benchmarks import probes, sharing
+from benchmarks.probes import FAST, FROZEN, PAPER, machine
 from experiments import RESULTS
 from pdisco.storage import provenance
 
@@ -88,13 +84,6 @@ def fast() -> list[Row]:
     ]
 
 
-def machine() -> str:
-    info = Path("/proc/cpuinfo").read_text().splitlines() if platform.system() == "Linux" else []
-    names = [line.partition(": ")[2] for line in info if "model name" in line]
-    cpu = names[0] if names else platform.processor()
-    return f"{cpu}, {provenance.describe(torch.device('cpu'))}, torch {torch.__version__}"
-
-
 def main() -> None:
     lines = []
     for title, measure in [("`frozen`, on ViT-B", frozen), ("`fast`, on ViT-S", fast)]:
@@ -103,6 +92,7 @@ def main() -> None:
     table = "\n".join([*lines, f"Measured on {machine()}, at commit {provenance.commit()}.", ""])
     print(table)
     (RESULTS / "bench.md").write_text(table, encoding="utf-8")
+    sharing.main()
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The measurements. Each runs in a process of its own, so that its peak memory is its own."""
 
 import os
+import platform
 import resource
 import subprocess
 import sys
@@ -23,12 +24,20 @@ from pdisco.data.photos import open_photo
 from pdisco.display.explorer import EXAMPLE_PHOTO
 from pdisco.features import hardware
 from pdisco.features.cache import FeatureCache
+from pdisco.storage import provenance
 from pdisco.training import epochs, kmeans_start, preparation
 
 FAST = Config(dataset="flowers", device="cpu")
 FROZEN = FAST.replace(recipe="frozen")
 PAPER = FAST.replace(recipe="paper")
 BATCHES_PER_THREAD, PAPER_BATCH, ROUNDS = 2, 4, 3
+
+
+def machine() -> str:
+    info = Path("/proc/cpuinfo").read_text().splitlines() if platform.system() == "Linux" else []
+    names = [line.partition(": ")[2] for line in info if "model name" in line]
+    cpu = names[0] if names else platform.processor()
+    return f"{cpu}, {provenance.describe(torch.device('cpu'))}, torch {torch.__version__}"
 
 
 def peak_gigabytes() -> float:

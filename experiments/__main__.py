@@ -2,36 +2,31 @@
 
 import argparse
 import sys
-from itertools import product
 from pathlib import Path
 
 import torch
 
-from experiments import RESULTS, check, emergence, gallery, plan, records
-from pdisco import Config, PdiscoError
-from pdisco._support import files
-from pdisco.storage import weights
+from experiments import RESULTS, check, cover, emergence, gallery, packaged, plan, pulls, records
+from pdisco import PdiscoError
 
-
-def package_heads(results: Path) -> None:
-    """Seed 0, whatever it scored: of the defaults, and of the ablation under each prior."""
-    folder = weights.HEADS if results.resolve() == RESULTS.resolve() else results / "heads"
-    kinds = {f"-{prior}": plan.PUBLISHED | {"prior": prior} for prior in plan.WEIGHT_OF}
-    kinds[""] = {}
-    for dataset, kind in product(plan.PARTS, kinds):
-        config = Config(dataset=dataset, parts=plan.PARTS[dataset], image_size=224, **kinds[kind])
-        name = dataset.replace("cub", "birds") + kind
-        trained = records.train(config).folder / weights.WEIGHTS_FILE
-        files.write(folder / f"{name}.safetensors", trained.read_bytes())
+PRODUCTS = {
+    "heads": packaged.write_heads,
+    "flags": packaged.record_flags,
+    "gallery": gallery.record,
+    "example": gallery.draw_example,
+    "cover": cover.draw,
+    "emergence": emergence.record,
+    "pulls": pulls.record,
+}
+# A study that another has replaced, and that --only still takes.
+REPLACED = {"longer": "priors"}
 
 
 def main(argv: list[str] | None = None) -> None:
-    products = {"heads": package_heads, "gallery": gallery.record, "cover": gallery.draw_cover}
-    products["emergence"] = emergence.record
-    steps = [*plan.studies(), *products]
+    steps = [*plan.studies(), *PRODUCTS]
     possible = [step for step in steps if step != "gpu" or torch.cuda.is_available()]
     parser = argparse.ArgumentParser("python -m experiments", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=steps)
+    parser.add_argument("--only", nargs="+", type=lambda s: REPLACED.get(s, s), choices=steps)
     parser.add_argument("--results", type=Path, default=RESULTS, help="where everything is written")
     parser.add_argument(
         "--check",
@@ -45,8 +40,8 @@ def main(argv: list[str] | None = None) -> None:
         return check.check(firsts or plan.to_check(), arguments.results)
     arguments.results.mkdir(parents=True, exist_ok=True)
     for step in arguments.only or possible:
-        if step in products:
-            products[step](arguments.results)
+        if step in PRODUCTS:
+            PRODUCTS[step](arguments.results)
         else:
             records.record(studies[step](), arguments.results)
 

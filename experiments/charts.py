@@ -7,14 +7,17 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
 
-from experiments import plan
+from experiments.claim import PRIORS
+from experiments.grid import BASES, main_metric
 from experiments.summaries import NAMES, interval, measured
 from pdisco.display.palette import COLOURS
 
-HUES = dict(zip(plan.PRIORS.values(), COLOURS, strict=False))
-HUES |= dict(zip(plan.BASES, COLOURS[5:], strict=False))
+HUES = dict(zip(PRIORS.values(), COLOURS, strict=False))
+HUES |= dict(zip(BASES, COLOURS[5:], strict=False))
 HUES |= {"pdisco": COLOURS[5], "k-means alone": COLOURS[6]}
 MARKERS = "os^Dv"
+DOTS = "A dot is a seed; an open marker is their mean, with its 95% interval."
+BANDS = "A dot is a seed; a band is the 95% interval of their mean."
 
 # A panel's title, with its rows and their metric.
 Panels = Mapping[str, tuple[pd.DataFrame, str]]
@@ -22,7 +25,7 @@ Panels = Mapping[str, tuple[pd.DataFrame, str]]
 
 def by_dataset(rows: pd.DataFrame) -> Panels:
     groups = rows.groupby("dataset", sort=False)
-    return {str(name)[-24:]: (group, plan.main_metric(group)) for name, group in groups}
+    return {str(name)[-24:]: (group, main_metric(group)) for name, group in groups}
 
 
 def by_metric(rows: pd.DataFrame, metrics: Sequence[str]) -> Panels:

@@ -1,6 +1,9 @@
-"""The same photos under each prior. Only maps are recorded; photos go under them if at hand."""
+"""The same photos under each prior, for the ablation's pictures and the explorer.
 
-from itertools import product
+What the models make of them is recorded, so no page needs ViT-B. The photos are not.
+"""
+
+import json
 from pathlib import Path
 from typing import Any
 
@@ -10,20 +13,28 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import pdisco
-from experiments import RESULTS, plan, records
+from experiments import RESULTS, claim, records
+from experiments.claim import PRIORS
+from experiments.grid import PARTS, PUBLISHED
 from pdisco import Config, metrics
+from pdisco._support import files
 from pdisco.data import Sample, views
 from pdisco.data.photos import open_photo
 from pdisco.display import figures, palette
-from pdisco.display.explorer import EXAMPLE_PHOTO
-from pdisco.features.cache import true_labels
-from pdisco.scoring import refinement
+from pdisco.display.explorer import EXAMPLE_PHOTO, Explorer, Reading
+from pdisco.features.cache import FeatureCache, true_labels
+from pdisco.model import PDiscoFormer
 from pdisco.scoring.tally import cropped_keypoints
+from pdisco.storage import weights
 
-FILE = RESULTS / "gallery.npz"
+FOLDER = "gallery"
 # Test photos of a few classes, so that a small copy of a data set is enough to show the gallery.
 POOL = RESULTS / "gallery-pool.txt"
 SIZE = 224
+# Seed 0, whatever it scored. Only the birds are not in the paper's setting.
+SETTINGS = claim.SETTINGS | {
+    "cub": {"dataset": "cub", "parts": PARTS["cub"], "image_size": SIZE, **PUBLISHED}
+}
 
 
 def _misses(sample: Sample, maps: torch.Tensor) -> float:
@@ -43,87 +54,117 @@ def _wingspan(sample: Sample, wings: list[int]) -> float:
     return float(torch.dist(*points[0, wings]) * visible[0, wings].all())
 
 
-def _choose(dataset: pdisco.data.Dataset, model: Any) -> dict[Sample, str]:
-    """Evenly spaced photos, for birds the widest wingspans, and total variation's two worst."""
-    names = set(POOL.read_text().split())
+def _features(model: PDiscoFormer, sample: Sample) -> torch.Tensor:
+    return next(FeatureCache(model.backbone, SIZE, torch.device("cpu")).stream([sample]))[1]
+
+
+@torch.no_grad()
+def _choose(name: str, model: PDiscoFormer) -> dict[Sample, str]:
+    """Evenly spaced photos, for birds the widest wingspans, and total variation's worst."""
+    dataset, names = pdisco.data.load(name), set(POOL.read_text().split())
     pool = [sample for sample in dataset.test if sample.path.name in names] or dataset.test[:48]
+    chosen = {Sample(EXAMPLE_PHOTO, 0): "our example"} if name == "flowers" else {}
     wings = dataset.pairs.get("wings")
-    chosen = dict.fromkeys(figures.spread(pool, 2 if wings else 4), "evenly spaced")
+    chosen |= dict.fromkeys(figures.spread(pool, 2 if wings else 4 - len(chosen)), "evenly spaced")
     if wings:
         widest = sorted((s for s in pool if s not in chosen), key=lambda s: -_wingspan(s, wings))
-        chosen |= dict.fromkeys(widest[:3], "widest wings")
+        chosen |= dict.fromkeys(widest[:2], "widest wings")
     rest = [sample for sample in pool if sample not in chosen]
-    rest.sort(key=lambda s: -_misses(s, figures.look(model, [s.open()]).maps))
-    return chosen | dict.fromkeys(rest[:2], "worst")
+    worst = max(rest, key=lambda s: _misses(s, model.head.maps(_features(model, s))))
+    return chosen | {worst: "worst"}
 
 
 def record(results: Path) -> None:
-    arrays: dict[str, Any] = {}
-    for name, parts in plan.PARTS.items():
-        base = Config(dataset=name, parts=parts, image_size=SIZE, **plan.PUBLISHED)
-        model = records.train(base).model
-        chosen = _choose(pdisco.data.load(name), model)
-        arrays[f"{name}/photos"] = [sample.path.name for sample in chosen]
-        arrays[f"{name}/reasons"] = list(chosen.values())
-        z = figures.features_of(model.backbone, [sample.open() for sample in chosen], SIZE)
-        for start, prior in product(plan.STARTS, plan.PRIORS):
-            head = records.train(base.replace(prior=prior, prototype_start=start)).model.head
-            arrays[f"{name}/{start}/{prior}"] = (255 * head.maps(z)).round().byte().numpy()
-    np.savez_compressed(results / FILE.name, **arrays)
+    """Also keeps the heads, with which a live explorer reads a reader's own photo."""
+    for name, settings in SETTINGS.items():
+        runs = {prior: records.train(Config(**settings, prior=prior)) for prior in PRIORS}
+        chosen = _choose(name, runs["tv"].model)
+        about: dict[str, Any] = {"photos": {s.path.name: reason for s, reason in chosen.items()}}
+        about |= {"classes": runs["tv"].model.classes, "flags": {}, "commits": {}}
+        arrays: dict[str, Any] = {}
+        for prior, run in runs.items():
+            readings = [Reading.of(run.model, _features(run.model, sample)) for sample in chosen]
+            logits, votes, about["flags"][prior] = zip(*readings, strict=True)
+            arrays[f"{prior}/logits"] = torch.stack([x - x.amax(0) for x in logits]).half().numpy()
+            arrays[f"{prior}/votes"] = torch.stack(votes).half().numpy()
+            about["commits"][prior] = run.provenance["commit"]
+            files.write(_head(name, prior, results), weights.locate(run.folder).read_bytes())
+        np.savez_compressed(results / FOLDER / name, about=json.dumps(about), **arrays)
+
+
+def _head(name: str, prior: str, results: Path) -> Path:
+    return results / FOLDER / f"{name}-{prior}.safetensors"
+
+
+def about(name: str, results: Path = RESULTS) -> dict[str, Any]:
+    """Among other things, `photos` gives the reason for which each file was picked."""
+    return json.loads(str(np.load(results / FOLDER / f"{name}.npz")["about"]))
+
+
+def readings(name: str, prior: str, results: Path = RESULTS) -> dict[str, Reading]:
+    stored, known = np.load(results / FOLDER / f"{name}.npz"), about(name, results)
+    logits, votes = (torch.tensor(stored[f"{prior}/{x}"]).float() for x in ("logits", "votes"))
+    found = map(Reading, logits, votes, known["flags"][prior])
+    return dict(zip(known["photos"], found, strict=True))
 
 
 def photos(name: str) -> dict[str, Image.Image]:
-    """Those photos of a data set's gallery that are on disk, by file name."""
-    if name != "critters" and not pdisco.data.is_on_disk(name):
-        return {}
-    at_hand = {sample.path.name: sample for sample in pdisco.data.load(name).test}
-    return {str(n): at_hand[n].open() for n in np.load(FILE)[f"{name}/photos"] if n in at_hand}
+    """The central squares of those photos of a gallery that are on disk, by file name."""
+    on_disk = name == "critters" or pdisco.data.is_on_disk(name)
+    samples = [Sample(EXAMPLE_PHOTO, 0), *(pdisco.data.load(name).test if on_disk else [])]
+    at_hand = {sample.path.name: sample for sample in samples}
+    found = {photo: at_hand[photo].open() for photo in about(name)["photos"] if photo in at_hand}
+    return {key: views.centre_crop(photo, min(photo.size)) for key, photo in found.items()}
 
 
-def draw(name: str, start: str = "kmeans", priors: tuple[str, ...] = tuple(plan.PRIORS)) -> Figure:
+def draw(name: str) -> Figure:
     """A column for each photo, and a row for each prior."""
-    recorded, found = np.load(FILE), photos(name)
-    under = [found.get(photo) for photo in recorded[f"{name}/photos"]]
-    side = (figures.SIDE, figures.SIDE)
+    found, reasons, side = photos(name), about(name)["photos"], (figures.SIDE, figures.SIDE)
+
+    def picture(photo: str, reading: Reading) -> Image.Image:
+        labels = palette.label_image(reading.logits.softmax(0).numpy(), side)
+        return palette.overlay(found[photo].resize(side), labels) if photo in found else labels
+
     rows = {
-        plan.PRIORS[prior]: [
-            figures.tinted(photo, maps) if photo else palette.label_image(maps, side)
-            for photo, maps in zip(under, recorded[f"{name}/{start}/{prior}"], strict=True)
-        ]
-        for prior in priors
+        title: [picture(*pair) for pair in readings(name, prior).items()]
+        for prior, title in PRIORS.items()
     }
     if found:
         blank = Image.new("RGB", side, "white")
-        rows = {"photo": [views.centre_crop(photo or blank, side[0]) for photo in under]} | rows
-    reasons = list(recorded[f"{name}/reasons"])
-    return figures.grid(list(rows.values()), reasons, list(rows), plan.PARTS[name])
+        rows = {"photo": [found.get(photo, blank).resize(side) for photo in reasons]} | rows
+    return figures.grid(list(rows.values()), list(reasons.values()), list(rows), PARTS[name])
+
+
+def draw_example(results: Path) -> None:
+    """The README's picture: the example flower under each prior."""
+    photo, row = open_photo(EXAMPLE_PHOTO), []
+    for prior in PRIORS:
+        reading = readings("flowers", prior, results)[EXAMPLE_PHOTO.name]
+        row.append(figures.tinted(photo, reading.logits.softmax(0)))
+    figure = figures.grid([[views.centre_crop(photo, figures.SIDE), *row]])
+    for axes, title in zip(figure.axes, ["photo", *PRIORS.values()], strict=True):
+        axes.set_title(title, fontsize=16)
+    files.write(results / "priors.webp", figures.render(figure, "webp"))
+
+
+def explorer(name: str) -> Explorer:
+    """The three priors abreast, and in the lists the packaged head with our defaults."""
+    widget, found = Explorer(three_abreast=True), photos(name)
+    for key, photo in found.items():
+        widget.add_photo(photo, key)
+    for prior, title in PRIORS.items():
+        read = [reading for key, reading in readings(name, prior).items() if key in found]
+        widget.add_recorded(_head(name, prior, RESULTS), title, about(name)["classes"], read)
+    widget.add_model(name.replace("cub", "birds"), "the defaults of fast")
+    return widget
 
 
 def note(*names: str) -> str:
     """What to expect where photos are missing, and how to get them."""
-    if all(photos(name) for name in names):
+    if all(len(photos(name)) == len(about(name)["photos"]) for name in names):
         return ""
     return (
         "*This copy of the book was built without the photos of Flowers or CUB, which we may not "
         "pass on. Where one is missing, its parts stand alone on black, or it is left out. "
         "`make book-with-photos` downloads them (1.7 GB) and builds the book with them.*"
     )
-
-
-def draw_cover(results: Path) -> None:
-    """The front page's picture: the example photo and the first two test critters, refined."""
-    critters = [sample.open() for sample in pdisco.data.load("critters").test[:2]]
-    pairs = [("flowers", open_photo(EXAMPLE_PHOTO))] + [("critters", photo) for photo in critters]
-    side, gap = figures.SIDE, 8
-    cover = Image.new("RGB", (3 * side + 2 * gap, 2 * side + gap), "white")
-    for i, (head, photo) in enumerate(pairs):
-        packaged = results / "heads" / f"{head}.safetensors"
-        model = pdisco.load(packaged if packaged.exists() else head)
-        square = views.centre_crop(photo, min(photo.size))
-        maps = figures.look(model, [photo]).maps[0]
-        labels = refinement.refine(model, square, maps, model.image_size, (side, side))
-        small = views.centre_crop(photo, side)
-        tinted = palette.overlay(small, palette.coloured(labels, model.head.parts))
-        cover.paste(small, (i * (side + gap), 0))
-        cover.paste(tinted, (i * (side + gap), side + gap))
-    cover.save(results / "cover.webp", quality=85)

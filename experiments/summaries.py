@@ -16,6 +16,8 @@ NAMES = {
     "nmi": "NMI",
     "ari": "ARI",
     "keypoint_error": "keypoint error",
+    "part_iou": "mean IoU of the true parts",
+    "keypoints_on_parts": "keypoints on a part",
     "covered": "share of the photo",
     "moved": "foreground moved",
     "shared_wings": "wings on one part",

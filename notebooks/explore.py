@@ -14,8 +14,8 @@
 #
 # *This chapter picks its photos from the recorded runs, so it works only in a clone of pdisco.*
 #
-# Two models from the ablation stand side by side here, and differ only in their prior. A third, to
-# be picked from the lists, has our `fast` defaults. Some things to try:
+# Three models from [the ablation](ablation.ipynb) stand side by side here, and differ only in their
+# prior. A fourth, to be picked from the lists, has our `fast` defaults. Some things to try:
 #
 # - **Point at a patch**, or focus a picture and use the arrow keys, to read its probabilities. A
 #   click pins the patch, and a second click or Escape lets it go.
@@ -42,20 +42,19 @@ find_recorded_runs()
 import pdisco
 from experiments import gallery
 from experiments.summaries import tell
-from pdisco.display.explorer import EXAMPLE_PHOTO
 
 
-def both_priors(name):
-    packaged = {"total variation": f"{name}-tv", "concentration": f"{name}-concentration"}
-    return heads.get(name, packaged | {"the defaults": name})
+def explorer(name):
+    if models := heads.get(name.replace("cub", "birds")):
+        return pdisco.explore(models, gallery.photos(name))
+    return gallery.explorer(name)
 
 
 # %% tags=["remove-input"]
 tell(gallery.note("flowers", "cub"))
 
-# %%
-photos = {"flower.jpg": EXAMPLE_PHOTO} | gallery.photos("flowers")
-pdisco.explore(both_priors("flowers"), photos)
+# %% tags=["remove-input"]
+explorer("flowers")
 
 # %% [markdown]
 # The photo `flower.jpg` is by danielbuechele, under CC BY 2.0, as shipped with scikit-learn. Any
@@ -65,22 +64,23 @@ pdisco.explore(both_priors("flowers"), photos)
 #
 # Do both wings get one colour? Is the tail one part from end to end?
 
-# %%
-pdisco.explore(both_priors("critters"), gallery.photos("critters"))
+# %% tags=["remove-input"]
+explorer("critters")
 
 # %% tags=["remove-input"]
-if birds := gallery.photos("cub"):
-    tell("**Birds**, from CUB-200-2011 by Wah, Branson, Welinder, Perona and Belongie.")
-    display(pdisco.explore(both_priors("birds"), birds))
+if gallery.photos("cub"):
+    tell("""**Birds**, from CUB-200-2011 by Wah, Branson, Welinder, Perona and Belongie. These three
+models are [not in the paper's setting](ablation.ipynb#wings-and-tails).""")
+    display(explorer("cub"))
 
 # %% [markdown]
 # ## With your own photos and models
 #
-# In the book, the explorer runs on logits that were computed when the page was built. Run
-# [`make lab`](../book/manual/install.md) to open this notebook in JupyterLab. There you can also
-# upload a photo, and open a [run of your own](../book/manual/runs.md) from a list or by its folder.
-# A photo goes through the backbone once, and every other control works in the browser alone. In
-# any notebook of your own:
+# In the book, the explorer runs on recorded logits. Run [`make lab`](../book/manual/install.md) to
+# open this notebook in JupyterLab. There you can also upload a photo, and open a [run of your
+# own](../book/manual/runs.md) from a list or by its folder. A photo goes through the backbone once,
+# and every other control works in the browser alone. The first upload downloads the paper's
+# backbone, which is 350 MB. In any notebook of your own:
 #
 # ```python
 # import pdisco

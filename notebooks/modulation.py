@@ -30,7 +30,7 @@ from matplotlib.figure import Figure
 
 import pdisco
 from pdisco.display import figures
-from pdisco.display.chapters import check, source
+from pdisco.display.chapters import PULLS, check, source
 from pdisco.model import Head, Modulation, drop_parts, part_vectors
 
 figures.use_style()
@@ -78,11 +78,6 @@ figures.show(
 
 # %% [markdown]
 # Parts of one creature have much in common, and modulation learns to set them apart.
-#
-# The code has a second kind, `joint`, which is what the authors really ran. It divides each pooled
-# sum by the area of the photo and not of the part, and standardises all the vectors together. Their
-# loss weights were set for it, so our [training recipes](train.ipynb) that follow the paper use it.
-# The [parameter](../book/manual/parameters.md) `modulation` chooses the kind.
 #
 # ## The parts vote
 #
@@ -144,6 +139,71 @@ figures.show(
 )
 
 # %% [markdown]
+# ## Why the authors' code differs from equation (5)
+#
+# Equation (5) is our `per_part` modulation. What the authors really ran is `joint`: it divides each
+# pooled sum by the area of the photo and not of the part, and standardises all the vectors
+# together. That looks like a detail. But with `per_part`, the paper's training
+# [collapses](ablation.ipynb#what-it-depends-on), and leaves the parts a few patches each.
+#
+# The difference is whether a vote knows the size of its part. Let us fade every part's map to a
+# tenth, give the rest to the background, and see how much of the modulated vectors' length is left.
+
+# %%
+maps = model.head.maps(z)
+faded = 0.1 * maps
+faded[:, -1] += 0.9
+
+
+def length(maps, kind):
+    v = part_vectors(z, maps)
+    if kind == "joint":
+        v = v * maps.mean((2, 3))[..., None]
+    return Modulation(K, z.shape[1], kind)(v)[:, :-1].norm(dim=2).mean()
+
+
+for kind in ("per_part", "joint"):
+    print(f"{kind}: {length(faded, kind) / length(maps, kind):.0%}")
+
+# %% [markdown]
+# Under `joint`, a part that shrinks loses its voice, and the classification loss objects. Under
+# `per_part` nobody notices. We can watch that in real training. Add one number to the logits of all
+# the parts, so that they grow, and ask how fast each weighted loss falls. That is the loss's *pull*
+# on their size. The [next](priors.ipynb) [two](losses.ipynb) chapters introduce the other losses.
+
+# %% tags=["hide-input"]
+steps = pd.read_csv(PULLS, comment="#")
+steps["total variation and entropy"] = steps.total_variation + steps.entropy
+figure = Figure((4.6, 6.6))
+panels = figure.subplots(3, 1, sharex=True)
+titles = {
+    "area": "the parts' share of the photos (%)",
+    "total variation and entropy": "pull of total variation and entropy",
+    "classification": "pull of the classification loss",
+}
+for axes, (column, title) in zip(panels, titles.items(), strict=True):
+    each_seed = {"hue": "modulation", "style": "modulation", "units": "seed", "estimator": None}
+    sns.lineplot(steps, x="step", y=column, legend=column == "area", ax=axes, **each_seed)
+    axes.axhline(0, color="grey", linewidth=0.8)
+    axes.set(title=title, ylabel="")
+panels[1].sharey(panels[2])
+figures.show(
+    figure,
+    "The first steps of the paper's training on Flowers, with a line for each of three seeds. "
+    "A pull above zero asks for larger parts.",
+    alt="The parts shrink at first under both kinds. Under joint, the classification loss then "
+    "pulls hard and they recover. Under per_part it stays near zero, and they go on shrinking.",
+)
+
+# %% [markdown]
+# Total variation and entropy ask for smaller parts under both kinds: a photo that is all background
+# has no borders and no doubt. Under `joint`, the classification loss pulls back as soon as the
+# parts get small. Under `per_part` it hardly pulls at all, and the parts wither.
+#
+# So our [training recipes](train.ipynb) that follow the paper use `joint`. `fast` gets away with
+# `per_part` because it hardly moves its parts. The [parameter](../book/manual/parameters.md)
+# `modulation` chooses the kind.
+#
 # ## Recap
 #
 # That is the whole model. Modulation lets one classifier read each part in its own way, and

@@ -28,7 +28,6 @@ from experiments.summaries import paired, show, signed, summary, tell, where
 from pdisco.display import figures
 
 figures.use_style()
-DOTS = "A dot is a seed; an open marker is their mean, with its 95% interval."
 
 # %% [markdown]
 # ## The reproduction
@@ -165,7 +164,7 @@ show(headline.beside_published("cub", ["nmi", "ari", "keypoint_error", "top1"]))
 large = where(birds, size=448)
 figures.show(
     charts.seeds(charts.by_metric(large, ["nmi", "ari", "keypoint_error"]), "parts", hue="method"),
-    f"{large.classes.max()} classes of CUB at 448 px. {DOTS}",
+    f"{large.classes.max()} classes of CUB at 448 px. {charts.DOTS}",
     alt="Points for 8 and 16 parts, with and without training, on three metrics.",
 )
 gain = where(paired(large, "method", "k-means alone", ["parts"]), parts=8)

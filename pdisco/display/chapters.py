@@ -14,6 +14,8 @@ from IPython.display import HTML, Markdown, display
 from pdisco._support.errors import PdiscoError
 
 STATIC = Path(__file__).parent / "static"
+# Written by experiments/pulls.py.
+PULLS = STATIC / "pulls.csv"
 
 
 def source(*definitions: Any) -> Markdown:

@@ -5,9 +5,9 @@ import io
 import json
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 import anywidget
@@ -19,13 +19,14 @@ from sklearn import datasets
 from pdisco._support import files
 from pdisco._support.errors import PdiscoError, explained
 from pdisco._support.progress import say
-from pdisco.data import views
 from pdisco.data.finding import collect
 from pdisco.data.photos import BadPhoto, mention_pages, open_photo, to_rgb
 from pdisco.display import palette
+from pdisco.features.extraction import of_whole_photo
 from pdisco.model import PDiscoFormer, similarity
 from pdisco.scoring import edges, flags
 from pdisco.storage import weights
+from pdisco.storage.names import PartNames
 
 STATIC = Path(__file__).parent / "static"
 EXAMPLE_PHOTO = Path(datasets.__file__).parent / "images" / "flower.jpg"
@@ -36,17 +37,39 @@ Source = PDiscoFormer | str | Path
 Photo = Image.Image | str | Path
 
 
+class Reading(NamedTuple):
+    """What a model makes of one photo: logits (K+1, H, W), votes (K, C) and flags."""
+
+    logits: torch.Tensor
+    votes: torch.Tensor
+    flags: list[str]
+
+    @classmethod
+    @torch.no_grad()
+    def of(cls, model: PDiscoFormer, z: torch.Tensor) -> "Reading":
+        """From the photo's features (1, D, H, W)."""
+        head = model.head
+        maps, vectors, _ = head(z)
+        found = flags.flags(model, z, maps, has_object=bool((maps.argmax(1) < head.parts).any()))
+        logits, votes = similarity(z, head.prototypes), head.part_scores(vectors)
+        return cls(logits[0].cpu(), votes[0].cpu(), found)
+
+
 class Explorer(anywidget.AnyWidget):
-    """A widget in a live notebook, and the same view as self-contained HTML everywhere else."""
+    """A widget in a live notebook, and the same view as self-contained HTML everywhere else.
+
+    It shows two models at a time, or with `three_abreast` three.
+    """
 
     _esm = (STATIC / "explorer.js").read_text(encoding="utf-8")
     _css = (STATIC / "explorer.css").read_text(encoding="utf-8")
     data: Any = traitlets.Dict({"models": [], "photos": []}).tag(sync=True)
     runs: Any = traitlets.List([]).tag(sync=True)
 
-    def __init__(self) -> None:
+    def __init__(self, three_abreast: bool = False) -> None:
         super().__init__()
-        self._models: list[PDiscoFormer] = []
+        self.data = self.data | {"three_abreast": three_abreast}
+        self._models: list[Source] = []
         self._identities: list[str] = []
         self._photos: list[Image.Image] = []
         self._features: dict[tuple[int, str, int], torch.Tensor] = {}
@@ -56,21 +79,36 @@ class Explorer(anywidget.AnyWidget):
 
     def add_model(self, source: Source, name: str) -> None:
         model = weights.load(source)
+        readings = [self._read(model, photo) for photo in range(len(self._photos))]
+        self._add(name, model.classes, weights.names_of(model), readings)
+        self._models.append(model)
+        self._identities.append(_identity(model))
+
+    def add_recorded(
+        self, source: Path, name: str, classes: list[str], readings: Sequence[Reading]
+    ) -> None:
+        """A model with its readings of the photos so far. Only a new photo will load it."""
+        self._add(name, classes, PartNames(len(readings[0].votes)), readings)
+        self._models.append(source)
+        self._identities.append(str(source))
+
+    def _add(
+        self, name: str, classes: list[str], names: PartNames, readings: Sequence[Reading]
+    ) -> None:
         name = _unused(name, [about["name"] for about in self.data["models"]])
-        names = weights.names_of(model)
         colours = palette.colours(names.parts)[[*(names.merged[1:] - 1), -1]].tolist()
         groups = list(zip(names.legend.values(), names.groups.values(), strict=True))
         parts = {"titles": names.titles, "colours": colours, "groups": groups}
-        models = [*self.data["models"], {"name": name, "classes": model.classes} | parts]
+        models = [*self.data["models"], {"name": name, "classes": classes} | parts]
         photos = [
-            photo | {"results": [*photo["results"], self._result(model, i)]}
+            photo | {"results": [*photo["results"], self._result(readings[i], i)]}
             for i, photo in enumerate(self.data["photos"])
         ]
-        self._models.append(model)
-        self._identities.append(_identity(model))
-        self.data = {"models": models, "photos": photos}
+        self.data = self.data | {"models": models, "photos": photos}
 
     def add_photo(self, photo: Image.Image, name: str) -> None:
+        models = [weights.load(source) for source in self._models]
+        self._models = [*models]
         mention_pages(name, photo.info.get("pages", 1))
         photo = to_rgb(photo)
         photo.thumbnail((KEPT_SIDE, KEPT_SIDE))
@@ -80,29 +118,28 @@ class Explorer(anywidget.AnyWidget):
         entry = {
             "name": _unused(name.encode(errors="replace").decode(), taken),
             "source": _address(photo, "jpeg"),
-            "results": [self._result(model, len(self._photos) - 1) for model in self._models],
+            "results": [
+                self._result(self._read(model, len(taken)), len(taken)) for model in models
+            ],
         }
         self.data = self.data | {"photos": [*self.data["photos"], entry]}
 
-    @torch.no_grad()
-    def _result(self, model: PDiscoFormer, photo: int) -> dict[str, Any]:
-        backbone, head = model.backbone, model.head
-        key = (photo, backbone.fingerprint, model.image_size)
+    def _read(self, model: PDiscoFormer, photo: int) -> Reading:
+        key = (photo, model.backbone.fingerprint, model.image_size)
         if key not in self._features:
-            pixels = views.whole_photo(self._photos[photo], model.image_size, backbone.stride)
-            self._features[key] = backbone(backbone.normalise(pixels.to(head.prototypes))[None])
-        z = self._features[key].to(head.prototypes)
-        logits = similarity(z, head.prototypes)[0].permute(1, 2, 0).cpu().numpy()
-        maps, vectors, _ = head(z)
-        refined = edges.snap(self._photos[photo], maps[0].cpu().numpy(), self._shown_size(photo))
-        has_object = bool((maps.argmax(1) < head.parts).any())
+            self._features[key] = of_whole_photo(model, self._photos[photo], model.image_size)
+        return Reading.of(model, self._features[key].to(model.head.prototypes))
+
+    def _result(self, reading: Reading, photo: int) -> dict[str, Any]:
+        maps, logits = reading.logits.softmax(0).numpy(), reading.logits.permute(1, 2, 0).numpy()
+        refined = edges.snap(self._photos[photo], maps, self._shown_size(photo))
         return {
             "refined": _address(Image.fromarray(refined), "png"),
-            "flags": flags.flags(model, z, maps, has_object),
-            "rows": z.shape[2],
-            "columns": z.shape[3],
+            "flags": reading.flags,
+            "rows": logits.shape[0],
+            "columns": logits.shape[1],
             "logits": base64.b64encode(logits.astype("<f4").tobytes()).decode(),
-            "votes": head.part_scores(vectors)[0].cpu().double().round(decimals=3).tolist(),
+            "votes": reading.votes.double().round(decimals=3).tolist(),
         }
 
     def _shown_size(self, photo: int) -> tuple[int, int]:

@@ -6,6 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 from torch.utils.data import DataLoader
 
@@ -13,6 +14,7 @@ from pdisco import warps
 from pdisco._support.progress import track
 from pdisco.data import Sample, views
 from pdisco.features.backbones import Backbone
+from pdisco.model import PDiscoFormer
 
 PATCHES_PER_BATCH = {"cpu": 1024, "gpu": 16384}
 
@@ -20,6 +22,13 @@ PATCHES_PER_BATCH = {"cpu": 1024, "gpu": 16384}
 def affine(photo_digest: str, view: int) -> Tensor:
     """T (3, 3) of a warped view. The photo fixes it, not the run's seed."""
     return warps.random_affine(np.random.default_rng([int(photo_digest, 16), view]))
+
+
+@torch.no_grad()
+def of_whole_photo(model: PDiscoFormer, photo: Image.Image, size: int) -> Tensor:
+    """Features z (1, D, H, W) of an uncropped photo, with its shorter side at `size`."""
+    pixels = views.whole_photo(photo, size, model.backbone.stride).to(model.head.prototypes)
+    return model.backbone(model.backbone.normalise(pixels)[None])
 
 
 class Features:

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from PIL import Image
 
-from pdisco.data import views
 from pdisco.display import palette
+from pdisco.features.extraction import of_whole_photo
 from pdisco.model import PDiscoFormer
 from pdisco.scoring import flags, refinement
 from pdisco.storage import weights
@@ -31,8 +31,7 @@ class Finding(NamedTuple):
 @torch.no_grad()
 def examine(model: PDiscoFormer, photo: Image.Image, size: int, refine: bool = False) -> Finding:
     head = model.head
-    pixels = views.whole_photo(photo, size, model.backbone.stride).to(head.prototypes)
-    z = model.backbone(model.backbone.normalise(pixels)[None])
+    z = of_whole_photo(model, photo, size)
     maps, vectors, logits = head(z)
     if refine:
         labels = refinement.refine(model, photo, maps[0], size)

@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from pdisco.data import views
+from pdisco.features.extraction import of_whole_photo
 from pdisco.model import PDiscoFormer
 from pdisco.scoring import edges
 
@@ -66,6 +66,4 @@ def _scaled(box: Box, size: tuple[int, ...]) -> tuple[float, float, float, float
 
 def _maps_of(model: PDiscoFormer, crop: Image.Image, size: int) -> np.ndarray:
     shorter_side = round(size * math.sqrt(min(crop.size) / max(crop.size)))
-    pixels = views.whole_photo(crop, shorter_side, model.backbone.stride)
-    images = model.backbone.normalise(pixels.to(model.head.prototypes))[None]
-    return model.head.maps(model.backbone(images))[0].cpu().numpy()
+    return model.head.maps(of_whole_photo(model, crop, shorter_side))[0].cpu().numpy()

@@ -118,7 +118,7 @@ class Trainer:
         """Take a group's unfinished runs through their epochs at once, if there are several."""
         runs = {self.run_of(config).folder: config for config in group}
         waiting = [
-            (Run(folder), config.replace(out=folder))
+            (Run(folder), config.replace(out=folder), self._load(config)[1])
             for folder, config in runs.items()
             if not Run(folder).finished
         ]

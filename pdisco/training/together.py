@@ -32,10 +32,12 @@ def batches_of(config: Config, dataset: Dataset) -> Hashable | None:
     is_plain = not (config.on_epoch or config.log_with or config.match or config.overwrite)
     in_one_piece = config.accumulation == config.processes == 1
     on_one_cpu = hardware.device(config).type == "cpu" and not hardware.launched_processes()
-    if not (config.recipe == "frozen" and config.epochs and is_plain and in_one_piece):
+    if not (
+        config.recipe == "frozen" and config.epochs and is_plain and in_one_piece and on_one_cpu
+    ):
         return None
     photos = tuple((sample.path, sample.label) for sample in dataset.splits(config.split)[0])
-    return (photos, *(getattr(config, name) for name in DECIDE_THE_BATCHES)) if on_one_cpu else None
+    return photos, tuple(dataset.classes), *(getattr(config, name) for name in DECIDE_THE_BATCHES)
 
 
 class Member:
@@ -86,14 +88,17 @@ def shared_step(members: Sequence[Member], batch: Batch, accelerator: Accelerato
         step.descend(member.optimiser, member.config, accelerator)
 
 
-def fit(runs: Sequence[tuple[Run, Config]], dataset: Dataset) -> None:
-    """Leave the last epoch's checkpoint in each folder. `train` then only has to score it."""
+def fit(runs: Sequence[tuple[Run, Config, str]], dataset: Dataset) -> None:
+    """Leave the last epoch's checkpoint in each folder. `train` then only has to score it.
+
+    Each run comes with its settings and the fingerprint of its data.
+    """
     first = runs[0][1]
     train, accelerator = dataset.splits(first.split)[0], hardware.accelerator(first)
     with ExitStack() as held:
-        for run, config in runs:
-            held.enter_context(run.claim(config, dataset.fingerprint(config.split)))
-        members = [Member(run, config, dataset) for run, config in runs]
+        for run, config, fingerprint in runs:
+            held.enter_context(run.claim(config, fingerprint))
+        members = [Member(run, config, dataset) for run, config, _ in runs]
         features, batches = preparation.prepare(members[0].model, first, dataset, accelerator)
         for member in members:
             model, config = member.model, member.config

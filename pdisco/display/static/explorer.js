@@ -260,7 +260,8 @@ function render({ model, el }) {
   const ticked = {}; // For each model, which of its parts are in use.
   const photo = tag("select", { name: "photo" });
   const view = tag("select", { name: "view" });
-  const sides = ["left", "right"].map((name) => tag("select", { name }));
+  const places = model.get("data").three_abreast ? ["Left", "Middle", "Right"] : ["Left", "Right"];
+  const sides = places.map((place) => tag("select", { name: place.toLowerCase() }));
   const stage = tag("div", { className: "stage" });
   const status = tag("p", { className: "status", role: "status" });
   let panels = [], data, turn = 0;
@@ -301,9 +302,9 @@ function render({ model, el }) {
       p.fill(0.299 * p[i] + 0.587 * p[i + 1] + 0.114 * p[i + 2], i, i + 3);
     }
     const chosen = sides.slice(0, data.models.length).map((side) => side.selectedIndex);
-    // One model on both sides can have other parts ticked on each.
+    // One model in two places can have other parts ticked in each.
     panels = chosen.map((m, side) => {
-      const key = side && m === chosen[0] ? `${m} again` : m;
+      const key = chosen.indexOf(m) < side ? `${m} again at ${side}` : m;
       ticked[key] ??= Array(data.models[m].colours.length - 1).fill(true);
       return panel(data.models[m], results[m], grey, pixelsOf(masks[m], width, height, false), state, point, ticked[key]);
     });
@@ -324,9 +325,11 @@ function render({ model, el }) {
     const pick = (key, select, first) => (!before ? first
       : data[key].length > before[key].length ? data[key].length - 1 : select.selectedIndex);
     fill(photo, names(data.photos), pick("photos", photo, 0));
-    fill(sides[0], names(data.models), Math.max(sides[0].selectedIndex, 0));
-    fill(sides[1], names(data.models), pick("models", sides[1], 1));
-    sides.forEach((side) => { side.parentNode.hidden = data.models.length < 3; });
+    sides.forEach((side, i) => {
+      const kept = side.selectedIndex < 0 ? i : side.selectedIndex;
+      fill(side, names(data.models), side === sides.at(-1) ? pick("models", side, i) : kept);
+      side.parentNode.hidden = data.models.length <= sides.length;
+    });
     const most = Math.max(...data.models.map((about) => about.colours.length - 1));
     view.replaceChildren(new Option("all parts", "all"),
       ...Array.from({ length: most }, (_, k) => new Option(`soft map of part ${k + 1}`, k)),
@@ -336,7 +339,7 @@ function render({ model, el }) {
   }
 
   function showModel(index) {
-    if (sides[0].selectedIndex !== index) sides[1].selectedIndex = index;
+    if (sides.every((side) => side.selectedIndex !== index)) sides.at(-1).selectedIndex = index;
     show();
   }
 
@@ -351,7 +354,7 @@ function render({ model, el }) {
   const original = tag("div", { className: "original" });
   const controls = tag("div", { className: "controls" },
     field("Photo", photo), field("Show", view), refine,
-    field("Left model", sides[0]), field("Right model", sides[1]),
+    ...sides.map((side, i) => field(`${places[i]} model`, side)),
     slider("opacity", "Opacity", { min: 0, max: 1, step: 0.05, value: state.opacity }, (v) => v),
     slider("temperature", "Temperature", { min: -3, max: 6, step: 0.25, value: 0 }, (v) => 2 ** v),
     noiseButton("noise", "Draw Gumbel noise", () => state.noise + 1),
@@ -362,7 +365,7 @@ function render({ model, el }) {
   // Both the book and JupyterLab would take the arrow keys for themselves.
   root.addEventListener("keydown", (event) => event.stopPropagation());
   root.dataset.lmSuppressShortcuts = "true";
-  photo.onchange = sides[0].onchange = sides[1].onchange = show;
+  for (const select of [photo, ...sides]) select.onchange = show;
   view.onchange = () => { state.view = view.value; redraw(); };
   model.on?.("change:data", load);
   el.replaceChildren(root);

@@ -1,0 +1,31 @@
+"""The picture on the front page."""
+
+from pathlib import Path
+
+from PIL import Image
+
+import pdisco
+from experiments import packaged
+from pdisco.data import views
+from pdisco.data.photos import open_photo
+from pdisco.display import figures, palette
+from pdisco.display.explorer import EXAMPLE_PHOTO
+from pdisco.scoring import refinement
+
+
+def draw(results: Path) -> None:
+    """The example photo and the first two test critters, refined."""
+    critters = [sample.open() for sample in pdisco.data.load("critters").test[:2]]
+    pairs = [("flowers", open_photo(EXAMPLE_PHOTO))] + [("critters", photo) for photo in critters]
+    side, gap = figures.SIDE, 8
+    cover = Image.new("RGB", (3 * side + 2 * gap, 2 * side + gap), "white")
+    for i, (head, photo) in enumerate(pairs):
+        model = packaged.load(head, results)
+        square = views.centre_crop(photo, min(photo.size))
+        maps = figures.look(model, [photo]).maps[0]
+        labels = refinement.refine(model, square, maps, model.image_size, (side, side))
+        small = views.centre_crop(photo, side)
+        tinted = palette.overlay(small, palette.coloured(labels, model.head.parts))
+        cover.paste(small, (i * (side + gap), 0))
+        cover.paste(tinted, (i * (side + gap), side + gap))
+    cover.save(results / "cover.webp", quality=85)

@@ -1,0 +1,79 @@
+"""The packaged heads, and how well refining and the flags work with them."""
+
+from itertools import product
+from pathlib import Path
+
+import pandas as pd
+
+import pdisco
+from experiments import RESULTS, plan, records
+from experiments.claim import WEIGHT_OF
+from experiments.grid import PARTS, PUBLISHED
+from experiments.summaries import NAMES
+from pdisco import Config
+from pdisco._support import files
+from pdisco._support.progress import track
+from pdisco.display import figures
+from pdisco.model import PDiscoFormer
+from pdisco.prediction.one_photo import examine
+from pdisco.scoring import flags
+from pdisco.storage import provenance, weights
+
+FLAGS_FILE = "flags.csv"
+FLAGGED_PHOTOS = 300
+KINDS = (flags.NO_OBJECT, flags.MISSING_PARTS, flags.UNLIKE)
+REFINED = {
+    "flowers": ["foreground_iou"],
+    "critters": ["foreground_iou", "part_iou"],
+    "cub": ["keypoints_on_parts", "nmi"],
+}
+
+
+def write_heads(results: Path) -> None:
+    """Seed 0, whatever it scored: of the defaults, and of each prior at its published weight."""
+    folder = weights.HEADS if results.resolve() == RESULTS.resolve() else results / "heads"
+    kinds = {f"-{prior}": PUBLISHED | {"prior": prior} for prior in WEIGHT_OF}
+    kinds[""] = {}
+    for dataset, kind in product(PARTS, kinds):
+        config = Config(dataset=dataset, parts=PARTS[dataset], image_size=224, **kinds[kind])
+        name = dataset.replace("cub", "birds") + kind
+        trained = records.train(config).folder / weights.WEIGHTS_FILE
+        files.write(folder / f"{name}.safetensors", trained.read_bytes())
+
+
+def load(head: str, results: Path) -> PDiscoFormer:
+    path = results / "heads" / f"{head}.safetensors"
+    return pdisco.load(path if path.exists() else head)
+
+
+def record_flags(results: Path) -> None:
+    """The `birds` head on whole test photos, taken at even steps through each data set."""
+    model, rows = load("birds", results), []
+    for name in ("cub", "flowers"):
+        photos = figures.spread(pdisco.data.load(name).test, FLAGGED_PHOTOS)
+        each = track(photos, len(photos), name)
+        found = [examine(model, sample.open(), model.image_size).flags for sample in each]
+        row = {"dataset": name, "commit": provenance.commit(), "photos": len(photos)}
+        row["any flag"] = sum(map(bool, found))
+        rows.append(row | {kind: sum(kind in given for given in found) for kind in KINDS})
+    files.write(results / FLAGS_FILE, pd.DataFrame(rows).to_csv(index=False))
+
+
+def flagged() -> pd.DataFrame:
+    """A row for each data set: its number of photos, and the percentage with each flag."""
+    counts = pd.read_csv(RESULTS / FLAGS_FILE, index_col="dataset").drop(columns="commit")
+    return (100 * counts.div(counts.photos, axis=0)).assign(photos=counts.photos)
+
+
+def refining() -> pd.DataFrame:
+    """A row for each data set and metric, with its score `plain` and `refined`, and the `gain`."""
+    runs = records.table(plan.refined()).set_index("dataset")
+    for kind in ("", "refined_"):
+        runs[f"{kind}part_iou"] = runs.filter(regex=f"^{kind}iou_").mean(axis=1)
+    scores = {
+        (dataset, NAMES[metric]): runs.loc[dataset, [metric, f"refined_{metric}"]].tolist()
+        for dataset, metrics in REFINED.items()
+        for metric in metrics
+    }
+    table = pd.DataFrame(scores, ["plain", "refined"]).T.rename_axis(["dataset", "metric"])
+    return table.assign(gain=table.refined - table.plain)

@@ -1,0 +1,92 @@
+"""Variants that `compare` trains on one read of each batch end as they would have alone."""
+
+from collections import Counter
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import pdisco
+from helpers import TINY
+from pdisco import Config
+from pdisco.features.cache import FeatureCache
+from pdisco.storage.runs import Run
+from pdisco.training import comparison
+
+FROZEN = TINY | {"recipe": "frozen"}
+
+
+def noisy_prior(maps):
+    return (maps * torch.rand_like(maps)).mean()
+
+
+VARIANTS = {
+    "plain": {},
+    "more parts": {"parts": 7, "prior": "concentration"},
+    "one view": {"equivariance_weight": 0, "gumbel": False},
+    "k-means": {"prototype_start": "kmeans", "modulation": "per_part", "halve_every": 1},
+    "own": {"prior": noisy_prior, "clip_norm": 0.1, "head_lr": 1e-3},
+}
+
+
+def assert_as_if_alone(config, folder):
+    shared = comparison.Trainer(Path(folder)).run_of(config)
+    alone = pdisco.train(config, figures=False, out=Path("alone", shared.folder.name))
+    weights = (load_file(run.folder / "model.safetensors") for run in (shared, alone))
+    # Some CPUs round a wider matrix product differently.
+    torch.testing.assert_close(*weights, atol=1e-4, rtol=1e-3)
+    pd.testing.assert_frame_equal(shared.history, alone.history, atol=1e-4)
+
+
+def test_each_variant_ends_as_it_would_alone(photos, said):
+    pdisco.compare(VARIANTS, 2, out="grid", dataset=photos, pairs=2, **FROZEN)
+    assert said().count("Training 5 runs of seed") == 2
+    for _, config in comparison.expand(VARIANTS, 2, dataset=photos, pairs=2, **FROZEN):
+        assert_as_if_alone(config, "grid")
+
+
+def test_a_batch_is_read_once(photos, monkeypatch):
+    reads, read_one = Counter(), FeatureCache.read_one
+
+    def counted(cache, sample):
+        reads[cache.name] += 1
+        return read_one(cache, sample)
+
+    monkeypatch.setattr(FeatureCache, "read_one", counted)
+    pdisco.compare(VARIANTS, 1, dataset=photos, **FROZEN)
+    assert reads["augmented crops 1"] == reads["augmented crops 1, warped"] == 3 * 24
+
+
+def test_a_stopped_group_resumes_with_each_run_at_its_own_epoch(photos, monkeypatch):
+    written, write = [], Run.write_checkpoint
+
+    def stop_at_the_eighth(run, state):
+        if len(written) == 7:
+            raise KeyboardInterrupt
+        written.append(write(run, state))
+
+    monkeypatch.setattr(Run, "write_checkpoint", stop_at_the_eighth)
+    with pytest.raises(KeyboardInterrupt):
+        pdisco.compare(VARIANTS, 1, out="grid", dataset=photos, **FROZEN)
+    monkeypatch.setattr(Run, "write_checkpoint", write)
+    assert sorted(len(Run(f).history) for f in Path("grid").iterdir()) == [1, 1, 1, 2, 2]
+    pdisco.compare(VARIANTS, 1, out="grid", dataset=photos, **FROZEN)
+    for _, config in comparison.expand(VARIANTS, 1, dataset=photos, **FROZEN):
+        assert_as_if_alone(config, "grid")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        *({"seed": 1}, {"batch_size": 4}, {"epochs": 2}, {"pairs": 2}, {"image_size": 70}),
+        *({"min_steps": 9}, {"split": "val"}, {"accumulation": 2}, {"recipe": "fast"}),
+        *({"overwrite": True}, {"on_epoch": "builtins:print"}, {"mixed_precision": "bf16"}),
+    ],
+    ids=str,
+)
+def test_runs_that_see_other_batches_or_must_be_watched_stay_apart(photos, change):
+    plain = Config(dataset=photos, **FROZEN)
+    configs = [plain, Config(dataset=photos, **FROZEN | change), plain.replace(prior="none")]
+    assert comparison.Trainer(Path()).in_groups(configs) == [configs[::2], [configs[1]]]
