@@ -23,7 +23,7 @@
 from pdisco.display.chapters import find_recorded_runs
 
 find_recorded_runs()
-from experiments import charts, headline, plan, records, reproduction
+from experiments import charts, headline, packaged, plan, records, reproduction
 from experiments.summaries import paired, show, signed, summary, tell, where
 from pdisco.display import figures
 
@@ -227,6 +227,27 @@ show(summary(harder, ["split", "change"], ["nmi", "top1"]))
 # pdisco train --dataset photos --backbone facebook/dinov2-with-registers-small --modulation joint \
 #     --prototype-lr 1e-3 --total-variation-weight 1 --entropy-weight 1
 # ```
+
+# %% [markdown]
+# ## Refined masks and flags
+#
+# These two are our additions for [your own photos](../book/manual/photos.md). The paper does not
+# refine its masks, so **no refined score may be set against its figures**. Here are the packaged
+# heads on their whole test splits, as `pdisco evaluate --refine` scores them. We chose the
+# refinement's constants on validation photos.
+
+# %% tags=["hide-input"]
+show(packaged.refining())
+
+# %% [markdown]
+# A tighter mask can only lose keypoints, as they lie on the bird's outline as often as inside it.
+#
+# To measure the [flags](../book/manual/photos.md#flags), we give the `birds` head test photos of
+# its own species, which it should pass, and of flowers, which it should not. The table has the
+# percentage that gets each flag. Flowers are easy strangers: an unknown bird is harder to tell.
+
+# %% tags=["hide-input"]
+show(packaged.flagged().rename(index={"cub": "held-out birds"}).T.rename_axis("flag"))
 
 # %% [markdown]
 # ## Recap

@@ -85,7 +85,7 @@ def load(source: str | Path | PDiscoFormer) -> PDiscoFormer:
 
     `source` is a run folder, a weights file (ours, or the authors' `.safetensors` or `.pt`), a hub
     id, or a packaged head: `flowers`, `birds` or `critters`. With `-tv` or `-concentration` after
-    it, a head is the ablation's under that prior.
+    it, a head was trained under that prior at its published weight.
     """
     if isinstance(source, PDiscoFormer):
         return source.eval()
