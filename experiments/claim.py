@@ -50,7 +50,8 @@ def _weighted(prior: str, factor: float) -> dict[str, Any]:
 def weights() -> Iterator[Experiment]:
     for prior, factors in FACTORS.items():
         each = {factor: _weighted(prior, factor) for factor in factors}
-        yield from records.variants("factor", each, 3, {"prior": PRIORS[prior]}, **ON_VALIDATION)
+        labels = {"prior": PRIORS[prior]}
+        yield from records.variants("factor", each, SEEDS, labels, **ON_VALIDATION)
 
 
 def best_weights(results: Path = RESULTS) -> Iterator[Experiment]:
