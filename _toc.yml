@@ -17,6 +17,7 @@ parts:
       - file: notebooks/results
       - file: notebooks/ablation
       - file: notebooks/explore
+      - file: notebooks/appendix
   - caption: The manual
     chapters:
       - file: book/manual/install

@@ -37,12 +37,12 @@ def _figure(panels: Panels, height: float, **options: Any) -> tuple[Figure, Any]
     return figure, figure.subplots(1, len(panels), squeeze=False, **options)[0]
 
 
-def _one_legend(figure: Figure) -> Figure:
+def _one_legend(figure: Figure, columns: int = 4) -> Figure:
     handles, labels = figure.axes[0].get_legend_handles_labels()
     for axes in figure.axes:
         axes.legend([], [], frameon=False).remove()
     if labels:
-        figure.legend(handles, labels, loc="outside lower center", ncols=4, frameon=False)
+        figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)
     return figure
 
 
@@ -67,6 +67,17 @@ def seeds(panels: Panels, y: str, hue: str | None = None, difference: bool = Fal
         if difference:
             axes.axvline(0, color="grey", linewidth=0.8, zorder=0)
     return _one_legend(figure)
+
+
+def with_published(figure: Figure, marks: Mapping[str, pd.Series]) -> Figure:
+    """Add single figures by K to the first panel of `seeds`, in line with its first hue."""
+    axes = figure.axes[0]
+    parts = [int(label.get_text()) for label in axes.get_yticklabels()]
+    for (name, scores), marker in zip(marks.items(), "*x", strict=False):
+        places = [line - 0.8 / 3 for line in range(len(parts))]
+        axes.scatter(scores[parts], places, 60, COLOURS[6], marker=marker, label=name, zorder=4)
+    figure.legends.clear()
+    return _one_legend(figure, columns=3)
 
 
 def beside_published(ours: pd.DataFrame, marks: Mapping[str, pd.DataFrame], metric: str) -> Figure:

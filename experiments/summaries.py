@@ -16,6 +16,7 @@ NAMES = {
     "nmi": "NMI",
     "ari": "ARI",
     "keypoint_error": "keypoint error",
+    "on_object": "share of a part on the object",
     "part_iou": "mean IoU of the true parts",
     "keypoints_on_parts": "keypoints on a part",
     "covered": "share of the photo",

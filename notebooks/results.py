@@ -240,7 +240,8 @@ show(summary(harder, ["split", "change"], ["nmi", "top1"]))
 show(packaged.refining())
 
 # %% [markdown]
-# A tighter mask can only lose keypoints, as they lie on the bird's outline as often as inside it.
+# The halo of a plain mask catches keypoints on the outline, such as the tip of the beak, so a
+# tighter mask loses a few of them.
 #
 # To measure the [flags](../book/manual/photos.md#flags), we give the `birds` head test photos of
 # its own species, which it should pass, and of flowers, which it should not. The table has the
