@@ -144,7 +144,8 @@ figures.show(
 # Equation (5) is our `per_part` modulation. What the authors really ran is `joint`: it divides each
 # pooled sum by the area of the photo and not of the part, and standardises all the vectors
 # together. That looks like a detail. But with `per_part`, the paper's training
-# [collapses](ablation.ipynb#what-it-depends-on), and at most one part keeps more than a few patches.
+# [collapses](ablation.ipynb#what-it-depends-on), and at most one part keeps more than a few
+# patches.
 #
 # The difference is whether a vote knows the size of its part. Let us fade every part's map to a
 # tenth, give the rest to the background, and see how much of the modulated vectors' length is left.
@@ -192,7 +193,7 @@ figures.show(
     "The first steps of the paper's training on Flowers, with a line for each of three seeds. "
     "A pull above zero asks for larger parts.",
     alt="The parts shrink at first under both kinds. Under joint, the classification loss then "
-    "pulls hard and they recover. Under per_part it stays near zero, and mostly they go on shrinking.",
+    "pulls hard and they recover. Under per_part it stays near zero, and most go on shrinking.",
 )
 
 # %% [markdown]
