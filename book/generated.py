@@ -41,6 +41,7 @@ def current() -> dict[Path, str]:
         ("book/manual/reproduce.md", between.format("commands"), f"\n{reproduce.markdown()}\n"),
         ("README.md", between.format("reproduction"), f"\n{headline.reproduction_markdown()}\n\n"),
         ("README.md", between.format("fast"), f"\n{textwrap.fill(headline.flowers(), 100)}\n\n"),
+        ("README.md", between.format("priors"), f"\n{textwrap.fill(headline.priors(), 100)}\n\n"),
         ("notebooks/train.py", "(# The losses\n).*?(prior_weight)", f"{loss_parameters()}\n"),
     ]
     texts: dict[Path, str] = {}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from experiments import plan, records, reproduction
+from experiments import claim, plan, records, reproduction
 from experiments.summaries import summary, where
 
 PAPERS_SETTING = {"flowers": "ViT-B", "cub": "ViT-B, 518 px, 200 classes"}
@@ -61,6 +61,15 @@ def reproduction_markdown() -> str:
     lines = [["Foreground IoU", *table], ["---"] * (1 + table.shape[1]), *table.itertuples()]
     cells = "\n".join(f"| {' | '.join(line)} |" for line in lines)
     return f"{textwrap.fill(reproduced(), 100)}\n\n{cells}"
+
+
+def priors() -> str:
+    iou = where(records.table(claim.flowers()), parts=4).groupby("prior").foreground_iou.mean()
+    tv, concentration, none = iou[list(claim.PRIORS.values())]
+    return (
+        f"On Flowers with four parts, the foreground IoU is {tv:.1f} under total variation, "
+        f"{concentration:.1f} under concentration and {none:.1f} with no prior."
+    )
 
 
 def rows() -> pd.DataFrame:

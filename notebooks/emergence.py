@@ -70,7 +70,8 @@ def iou(run, dataset="flowers"):
 tell(f"""This is the paper's claim at a glance. **Total variation** lets a part be a ring of petals,
 and ends with a foreground IoU of {iou("every loss")} on the validation photos. **Concentration**
 squeezes every part into the heart, and ends at {iou("concentration as the prior")}. With **no
-prior**, two parts spread over the leaves, for an IoU of {iou("no prior")}.""")
+prior**, two parts spread over the leaves, for an IoU of {iou("no prior")}. That is one seed:
+[the ablation](ablation.ipynb) has five, and they do not all agree.""")
 
 # %% [markdown]
 # ## Leave a loss out

@@ -257,4 +257,5 @@ show(packaged.flagged().rename(index={"cub": "held-out birds"}).T.rename_axis("f
 #   heart of the flower, so one run says little.
 # - K-means on the same features has a higher IoU than any run of the method. That score rewards
 #   the backbone; what the method adds is a classifier that rests on the parts.
-# - `fast` scores well for the same reason. To study the losses, use `recipe=frozen`.
+# - `fast` scores well for the same reason. To study the losses, use `recipe=frozen`, as
+#   [the ablation](ablation.ipynb) does.

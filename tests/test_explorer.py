@@ -16,6 +16,8 @@ import pdisco
 from helpers import BIN, PATIENCE, ROOT, TINY, environment, picture, wait_for, write_photos
 from pdisco import PdiscoError
 from pdisco.data import views
+from pdisco.display.explorer import Explorer, Reading
+from pdisco.features.extraction import of_whole_photo
 from pdisco.storage import weights
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -119,6 +121,31 @@ def test_features_are_computed_once_a_photo(run):
     model.backbone.register_forward_hook(lambda *_: calls.append(1))
     pdisco.explore([model, model], [picture(), picture("blue")])
     assert len(calls) == 2
+
+
+def test_a_recorded_model_is_loaded_only_for_a_new_photo(run, monkeypatch):
+    live, photo = pdisco.explore(run.folder, picture()), picture()
+    reading = Reading.of(run.model, of_whole_photo(run.model, photo, run.model.image_size))
+    recorded = Explorer()
+    recorded.add_photo(photo, "photo 1")
+    with monkeypatch.context() as patched:
+        patched.setattr(weights, "load", lambda _: pytest.fail("loaded"))
+        recorded.add_recorded(run.folder, run.folder.name, run.model.classes, [reading])
+    for explorer in (live, recorded):
+        explorer.add_photo(picture("blue"), "new")
+    assert recorded.data == live.data
+
+
+def test_three_models_can_stand_abreast(tab, run):
+    explorer = Explorer(three_abreast=True)
+    explorer.add_photo(picture(), "photo")
+    for name in "abcd":
+        explorer.add_model(run.folder, name)
+    Path("page.html").write_text(f"<meta charset=utf-8>{explorer.to_html()}", encoding="utf-8")
+    tab.goto(Path("page.html").resolve().as_uri())
+    expect(tab.locator(".panel strong")).to_have_text(["a", "b", "c"])
+    tab.select_option("[name=middle]", "d")
+    expect(tab.locator(".panel strong")).to_have_text(["a", "d", "c"])
 
 
 def test_nothing_readable_is_a_clear_error(run):

@@ -16,7 +16,8 @@ import papermill.cli
 import pytest
 
 import pdisco
-from experiments import plan, records
+from experiments import records
+from experiments.grid import Grid
 from helpers import BIN, PATIENCE, ROOT, TINY, call, environment
 from pdisco._support.papermill_engine import VALUES
 from pdisco.display import chapters
@@ -136,9 +137,11 @@ def test_the_ablation_runs_a_small_grid_and_skips_what_is_recorded(photos, monke
     asked = {"dataset": str(photos), "seeds": 2, "settings": settings}
     studies = ["priors", "sweep", "best"]
     notebook = execute("ablation", monkeypatch, run="true", results="r", studies=studies, **asked)
-    grid = plan.Grid(results=Path("r"), **asked)
+    grid = Grid(results=Path("r"), **asked)
     assert [len(records.table(getattr(grid, s)(), Path("r"))) for s in studies] == [12, 20, 8]
-    assert shown(notebook).count("<figure>") >= 3
+    own, _, chapter = shown(notebook).partition("What follows is the book's chapter")
+    assert own.count("<figure>") == 4
+    assert "The paper is right" in chapter
 
     monkeypatch.setattr(pdisco, "train", lambda *_, **__: pytest.fail("trained again"))
     records.record([*grid.priors(), *grid.sweep(), *grid.best()], Path("r"))

@@ -7,7 +7,7 @@ import shutil
 import pandas as pd
 import pytest
 
-from experiments import RESULTS, check, headline, plan, records, reproduction
+from experiments import RESULTS, check, headline, packaged, plan, records, reproduction
 from experiments.__main__ import main
 from experiments.summaries import interval, paired, signed, summary, where
 from helpers import ROOT, TINY, write_photos
@@ -19,6 +19,11 @@ from pdisco.storage import identity, weights
 def test_every_planned_run_has_a_row(study):
     planned = list(plan.studies()[study]())
     assert len(records.table(planned)) == len(planned) > 0
+
+
+def test_every_row_belongs_to_a_study():
+    planned = {run.key for study in plan.studies().values() for run in study()}
+    assert {key for key, _ in records.read()} <= planned
 
 
 def test_every_row_comes_from_committed_code():
@@ -74,23 +79,15 @@ def test_differences_are_paired_by_seed():
     assert summary(rows, ["prior"], ["nmi"]).nmi.tolist() == ["20.0 ± 10.0", "22.0 ± 11.0"]
 
 
-def test_the_ablations_verdict_follows_from_the_rows():
-    """The chapter computes its numbers, but its words are fixed: new rows must bear them out."""
-    grid = plan.Grid()
-    rows = where(records.table(grid.priors()), start="k-means")
-    gaps = paired(rows, "prior", "total variation", ["dataset"])
-
-    def total_variation_wins(over, dataset, metric):
-        low, high = interval(where(gaps, prior=over, dataset=dataset)[metric])
-        assert low > 0 or high < 0
-        return high < 0
-
-    assert total_variation_wins("concentration", "cub", "shared_wings")
-    assert total_variation_wins("concentration", "flowers", "foreground_iou")
-    assert not total_variation_wins("concentration", "cub", "nmi")
-    for dataset, metric in [("flowers", "foreground_iou"), ("cub", "nmi"), ("critters", "nmi")]:
-        assert not total_variation_wins("no prior", dataset, metric)
-    assert set(records.table(grid.best()).factor) == {min(plan.FACTORS)}
+def test_refining_and_the_flags_do_what_the_results_say():
+    gain = packaged.refining().gain
+    assert gain["flowers", "foreground IoU"] >= 6
+    assert gain["critters", "mean IoU of the true parts"] >= 8
+    assert -2 <= gain["cub", "keypoints on a part"] < 0
+    assert gain["cub", "NMI"] >= -2
+    flagged = packaged.flagged()["any flag"]
+    assert flagged["flowers"] >= 90
+    assert flagged["cub"] <= 10
 
 
 def test_the_reading_of_the_reproduction_follows_from_the_rows():

@@ -1,0 +1,130 @@
+"""The chapters compute their numbers, but their words are fixed: the rows must bear them out."""
+
+import pandas as pd
+import pytest
+import torch
+
+from experiments import RESULTS, claim, gallery, plan, pulls, records
+from experiments.grid import BASES, Grid
+from experiments.summaries import interval, paired, where
+from helpers import TINY
+from pdisco import Config
+from pdisco.display.chapters import PULLS
+from pdisco.objective import Batch
+from pdisco.training import epochs, preparation
+
+TV, CONCENTRATION, NONE = claim.PRIORS.values()
+
+
+def leads(rows, over, metric="foreground_iou", **labels):
+    return where(paired(where(rows, **labels), "prior", over), prior=TV)[metric]
+
+
+def outcome(differences):
+    low, high = interval(differences)
+    return "wins" if low > 0 else "loses" if high < 0 else "unclear"
+
+
+@pytest.mark.parametrize("parts", [2, 4, 8])
+def test_on_flowers(parts):
+    rows = where(records.table(claim.flowers()), parts=parts)
+    assert outcome(leads(rows, CONCENTRATION)) == "wins"
+    assert outcome(leads(rows, NONE)) == "unclear"
+    assert leads(rows, NONE, "on_object").mean() > 10
+    assert rows.top1.min() > 98.5
+    if parts == 4:
+        assert (leads(rows, NONE) > 0).sum() == 4
+        assert outcome(leads(rows, NONE, "on_object")) == "wins"
+
+
+def test_on_wings_and_tails():
+    critters, birds = records.table(claim.critters()), records.table(plan.priors_in_fast("cub"))
+    assert where(critters, prior=CONCENTRATION).iou_wings.max() < 1
+    assert outcome(leads(critters, CONCENTRATION, "iou_wings")) == "wins"
+    assert outcome(leads(critters, CONCENTRATION, "iou_tail")) == "unclear"
+    assert (critters.groupby("prior")[["iou_head", "iou_body"]].min() < 2).all(axis=None)
+    assert outcome(leads(birds, CONCENTRATION, "shared_wings")) == "wins"
+    assert birds.groupby("prior").nmi.mean().idxmin() == TV
+
+
+def test_on_the_weights():
+    sweep = records.table(claim.weights())
+    for prior in (TV, CONCENTRATION):
+        means = where(sweep, prior=prior).groupby("factor").foreground_iou.mean()
+        assert means.iloc[0] < means.max() > means.iloc[-1] + 30
+    best = records.table(claim.best_weights())
+    assert abs(leads(best, CONCENTRATION).mean()) < 5
+    without = where(records.table(claim.flowers()), parts=4, prior=NONE)
+    weak = where(best, prior=CONCENTRATION)
+    assert weak.foreground_iou.mean() > without.foreground_iou.mean()
+    assert abs(weak.on_object.mean() - without.on_object.mean()) < 10
+
+
+def test_on_what_it_depends_on():
+    rows = records.table(claim.dependence())
+    ahead = [name for name in claim.CHANGES if leads(rows, NONE, change=name).mean() > 0]
+    assert ahead == ["nothing"]
+    assert leads(rows, NONE, change="no augmentation").max() < -20
+    for name in claim.CHANGES.keys() - {"ViT-S"}:
+        assert leads(rows, NONE, "covered", change=name).mean() < 0
+    assert where(rows, change="ViT-S").groupby("prior").covered.mean().min() > 70
+    for name in ("k-means start", "no augmentation"):
+        assert where(rows, change=name).on_object.min() > 75
+    withered = {"change": "per_part", "prior": TV}
+    for _, row in records.matched([r for r in claim.dependence() if r.labels == withered], RESULTS):
+        assert sorted(row["metrics"]["parts"]["area"])[-2] < 2
+
+
+def test_without_augmentation_nothing_else_changes():
+    plain = Config(**claim.ON_VALIDATION)
+    changed = Config(**claim.ON_VALIDATION | claim.CHANGES["no augmentation"])
+    assert {name for name, value in plain if value != getattr(changed, name)} == {"recipe"}
+
+
+def test_on_the_appendixs_other_settings():
+    assert Grid().rows("resnet").groupby("prior").foreground_iou.mean().idxmin() == CONCENTRATION
+    changes = paired(Grid().rows("leave_one_out"), "left out", "nothing", ["base"])
+    heavy, light = (where(changes, base=base).groupby("left out").nmi.mean() for base in BASES)
+    assert light.idxmin() == "equivariance"
+    assert abs(light["classification"]) < 2
+    assert heavy["(joint modulation)"] > 0
+
+
+def test_on_why_per_part_collapses():
+    steps = pd.read_csv(PULLS, comment="#").query("step > 0")
+    assert (steps.total_variation + steps.entropy).max() < 0
+    strongest = steps.groupby(["modulation", "seed"]).classification.max()
+    assert strongest["joint"].min() > 3 * strongest["per_part"].max()
+
+
+@pytest.mark.parametrize("modulation", ["joint", "per_part"])
+def test_a_pull_is_the_slope_of_its_loss(modulation):
+    config = Config(modulation=modulation, gumbel=False, part_dropout=0, **TINY)
+    model = preparation.build_model(config, ["a", "b"])
+    z = torch.randn(2, 4, model.backbone.width, 6, 6)
+    batch = Batch(*z, torch.eye(3).repeat(4, 1, 1), torch.tensor([0, 1, 0, 1]))
+    objective, maps = epochs.make_objective(model, config), model.head.maps
+    found = pulls.measure(objective, batch)
+
+    def losses(b):
+        factors = torch.tensor([b] * config.parts + [0.0]).exp()[:, None, None]
+        model.head.maps = lambda z: (a := maps(z) * factors) / a.sum(1, keepdim=True)
+        return objective(batch)
+
+    above, below = losses(0.01), losses(-0.01)
+    for name, weight in objective.weights.items():
+        slope = weight * (above[name] - below[name]).item() / 0.02
+        assert found[name] == pytest.approx(-slope, rel=0.05, abs=2e-4), name
+
+
+@pytest.mark.parametrize("name", gallery.SETTINGS)
+def test_the_gallery_has_a_reading_of_each_photo_under_each_prior(name):
+    photos = gallery.about(name)["photos"]
+    assert list(photos.values())[-1] == "worst"
+    assert "dirty" not in str(gallery.about(name)["commits"])
+    areas = {}
+    for prior in claim.PRIORS:
+        logits = torch.stack([r.logits for r in gallery.readings(name, prior).values()])
+        assert len(logits) == len(photos)
+        areas[prior] = (logits.argmax(1) < logits.shape[1] - 1).float().mean()
+    assert max(areas, key=areas.get) == "none"
