@@ -75,16 +75,16 @@ if grid.is_asked_for:
 
 # %% tags=["remove-input"]
 tell(f"""**The paper is right about concentration**, at its published weight. {headline.priors()}
-On drawn creatures, concentration never finds the two wings. It stops doing harm only at a weight so
-low that it hardly acts.
+On drawn creatures, concentration never finds the two wings. But much of the blame lies with that
+weight: at a hundredth of it, concentration's IoU is level with total variation's.
 
 **Total variation keeps the parts on the object.** With no prior, only
 {mean(four, "on_object", prior=NONE)}% of an average part lies on the flower. With total variation,
 {mean(four, "on_object", prior=TV)}% does.
 
-**But it is not reliably better than no prior.** It often gives some of the flower away, and five
-seeds show no clear gain in IoU at any K. Its lead at K=4 needs the paper's whole setting: take the
-augmentation away, and no prior wins by a wide margin.""")
+**Its gain in IoU over no prior is fragile.** At the published weight it often gives some of the
+flower away, and five seeds show no clear gain at any K. Its lead at K=4 needs the paper's whole
+setting: take the augmentation away, and no prior wins by a wide margin.""")
 
 # %% [markdown]
 # ## The same photos under each prior
@@ -134,11 +134,12 @@ tell(f"""At K=4, total variation beats no prior in four seeds of five. In the fi
 [only the heart](results.ipynb#why-some-seeds-fall-short) of the flower, and that one run outweighs
 much of the gain. A paper with one run could have reported either.
 
-Is this fair to concentration? Its weight was chosen for another network. At
-{tuned[CONCENTRATION]:g} of it, [its best on validation photos](appendix.ipynb), its IoU rises to
-{mean(best, prior=CONCENTRATION)}, and total variation at its own best has {mean(best, prior=TV)}.
-So the weight matters more than the choice of prior. But at so low a weight concentration hardly
-acts: just {mean(best, "on_object", prior=CONCENTRATION)}% of a part lies on the flower.""")
+Is this fair to concentration? Its weight was chosen for another network, so we
+[tuned both weights](appendix.ipynb) on validation photos. At {tuned[CONCENTRATION]:g} of its
+weight, concentration has an IoU of {mean(best, prior=CONCENTRATION)}; at {tuned[TV]:g} of its own,
+total variation has {mean(best, prior=TV)}. Both then beat no prior in every seed. So for this score
+the weight matters more than the choice of prior. But neither light prior keeps the parts on the
+flower as well as the published total variation does.""")
 
 # %% [markdown]
 # ## Wings and tails

@@ -53,11 +53,13 @@ def test_on_the_weights():
         means = where(sweep, prior=prior).groupby("factor").foreground_iou.mean()
         assert means.iloc[0] < means.max() > means.iloc[-1] + 30
     best = records.table(claim.best_weights())
-    assert abs(leads(best, CONCENTRATION).mean()) < 5
-    without = where(records.table(claim.flowers()), parts=4, prior=NONE)
-    weak = where(best, prior=CONCENTRATION)
-    assert weak.foreground_iou.mean() > without.foreground_iou.mean()
-    assert abs(weak.on_object.mean() - without.on_object.mean()) < 10
+    assert abs(leads(best, CONCENTRATION).mean()) < 2
+    assert set(where(best, prior=CONCENTRATION).factor) == {0.01}
+    published = where(records.table(claim.flowers()), parts=4)
+    gains = paired(pd.concat([best, where(published, prior=NONE)]), "prior", NONE)
+    assert gains.foreground_iou.min() > 0
+    on_object = best.groupby("prior").on_object.mean()
+    assert on_object.max() < where(published, prior=TV).on_object.mean() - 10
 
 
 def test_on_what_it_depends_on():
