@@ -65,7 +65,8 @@ class Member:
         torch.set_rng_state(self.random_state)
         losses = self.objective(batch)
         self.random_state = torch.get_rng_state()
-        sum(self.objective.weights[name] * loss for name, loss in losses.items()).backward()
+        total = sum(self.objective.weights[name] * loss for name, loss in losses.items())
+        torch.autograd.backward(total)
         self.seen.append(torch.stack([*losses.values()]).detach())
         return [torch.zeros_like(leaf) if leaf.grad is None else leaf.grad for leaf in leaves]
 
@@ -78,7 +79,7 @@ class Member:
 
 
 def shared_step(members: Sequence[Member], batch: Batch, accelerator: Accelerator) -> None:
-    prototypes = [member.model.head.prototypes for member in members]
+    prototypes: list[Tensor] = [member.model.head.prototypes for member in members]
     stacked, sizes = torch.cat(prototypes), [len(p) for p in prototypes]
     views = [similarity(z, stacked) for z in (batch.x, batch.warped_x)]
     shares = zip(*(view.split(sizes, 1) for view in views), strict=True)
