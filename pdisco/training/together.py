@@ -65,8 +65,8 @@ class Member:
         torch.set_rng_state(self.random_state)
         losses = self.objective(batch)
         self.random_state = torch.get_rng_state()
-        total = sum(self.objective.weights[name] * loss for name, loss in losses.items())
-        torch.autograd.backward(total)
+        weights = self.objective.weights
+        torch.stack([weights[name] * loss for name, loss in losses.items()]).sum().backward()
         self.seen.append(torch.stack([*losses.values()]).detach())
         return [torch.zeros_like(leaf) if leaf.grad is None else leaf.grad for leaf in leaves]
 
