@@ -56,9 +56,12 @@ def seeds(panels: Panels, y: str, hue: str | None = None, difference: bool = Fal
         what = {"data": rows, "x": metric, "y": y, "orient": "y", "ax": axes}
         what |= {"hue": hue, "hue_order": hues, "palette": HUES} if hue else {"color": COLOURS[5]}
         apart = 0.8 - 0.8 / len(hues) if hues else 0  # Where stripplot puts the same hue.
-        sns.stripplot(**what, dodge=True, jitter=False, size=3.5, alpha=0.6, legend=False)
-        markers = list(MARKERS[: len(hues)]) or MARKERS[0]
-        look = {"linestyle": "none", "markers": markers, "markersize": 9, "linewidth": 1.5}
+        dots = {"size": 4.5, "edgecolor": "black", "linewidth": 0.6, "zorder": 3}
+        sns.stripplot(**what, **dots, dodge=True, jitter=False, legend=False)
+        markers = [MARKERS[[*HUES].index(name) % 3] for name in hues] or MARKERS[0]
+        for line in range(0, rows[y].nunique(), 2):
+            axes.axhspan(line - 0.5, line + 0.5, color="0.95", linewidth=0, zorder=-1)
+        look = {"linestyle": "none", "markers": markers, "markersize": 9, "linewidth": 1}
         look["markerfacecolor"] = "none"
         sns.pointplot(**what, **look, dodge=apart or False, errorbar=interval)
         name = NAMES.get(metric, metric)

@@ -75,7 +75,7 @@ if grid.is_asked_for:
 
 # %% tags=["remove-input"]
 tell(f"""**The paper is right about concentration**, at its published weight. {headline.priors()}
-On drawn creatures, concentration never finds the two wings. But much of the blame lies with that
+On drawn creatures, concentration never finds the two wings. But on Flowers the blame lies with that
 weight: at a hundredth of it, concentration's IoU is level with total variation's.
 
 **Total variation keeps the parts on the object.** With no prior, only
@@ -89,8 +89,8 @@ setting: take the augmentation away, and no prior wins by a wide margin.""")
 # %% [markdown]
 # ## The same photos under each prior
 #
-# These are the models of seed 0, with four parts. A rule picks the test photos: three at even
-# steps, and the one on which total variation does *worst*.
+# These are the models of seed 0, with four parts. A rule picks from the test photos of a few
+# classes: three at even steps, and the one on which total variation does *worst*.
 
 # %% tags=["remove-input"]
 tell(gallery.note("flowers"))
@@ -194,7 +194,7 @@ tell(f"""With nothing changed, the IoU is {both("nothing")}. Each change takes t
 
 - **A smaller backbone**, ViT-S: {both("ViT-S")}. Under both, the parts cover most of the photo.
 - **The modulation that the equations print**, `per_part`: {both("per_part")}. Total variation
-  [withers](modulation.ipynb#why-the-authors-code-differs-from-equation-5) at least three parts.
+  [withers](modulation.ipynb#why-equation-5-collapses) at least three parts.
 - **A start from k-means**: {both("k-means start")}. The parts begin on the flower, and total
   variation only trims them.
 - **No augmentation**, that is, training on centre crops: {both("no augmentation")}. The parts now
@@ -210,6 +210,7 @@ would have covered too much, as in the paper's setting, and harms where they wou
 #   variation's largest gain. A finer grid makes total variation cheaper for a thin part.
 # - Our backbone is frozen, and a photo has one fixed pair of views. The paper also trains the
 #   backbone's tokens, and augments afresh in each step.
+# - We tuned the weights only on Flowers at K=4, so a lighter concentration may well find wings.
 # - Foreground IoU does not say whether the parts are good ones, and top-1 is about 99 on Flowers
 #   under every prior.
 # - The intervals cover the seeds and not the choice of photos. They are rough where seeds fall into

@@ -47,7 +47,7 @@ figures.show(
 
 # %% [markdown]
 # Each prior works only in a narrow range of weights. Below it, the parts spread as if there were no
-# prior; above it, they shrink away. Here is each at its best weight, on the test split.
+# prior; above it, most shrink away. Here is each at its best weight, on the test split.
 
 # %% tags=["remove-input"]
 best = records.table(claim.best_weights())
@@ -85,7 +85,7 @@ leaving it out changes NMI by {signed(light["equivariance"])}. Leaving out the *
 changes it by {signed(light["classification"])}, so here the labels do little for the parts. With
 the full weight, the authors' `joint` modulation changes NMI by
 {signed(heavy["(joint modulation)"])}, as it
-[keeps the parts from withering](modulation.ipynb#why-the-authors-code-differs-from-equation-5).""")
+[keeps the parts from withering](modulation.ipynb#why-equation-5-collapses).""")
 
 # %% [markdown]
 # ## On a ResNet's features

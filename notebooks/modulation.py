@@ -139,7 +139,7 @@ figures.show(
 )
 
 # %% [markdown]
-# ## Why the authors' code differs from equation (5)
+# ## Why equation (5) collapses
 #
 # Equation (5) is our `per_part` modulation. What the authors really ran is `joint`: it divides each
 # pooled sum by the area of the photo and not of the part, and standardises all the vectors
@@ -184,7 +184,7 @@ titles = {
 }
 for axes, (column, title) in zip(panels, titles.items(), strict=True):
     each_seed = {"hue": "modulation", "style": "modulation", "units": "seed", "estimator": None}
-    sns.lineplot(steps, x="step", y=column, legend=column == "area", ax=axes, **each_seed)
+    sns.lineplot(steps, x="step", y=column, legend=axes is panels[1], ax=axes, **each_seed)
     axes.axhline(0, color="grey", linewidth=0.8)
     axes.set(title=title, ylabel="")
 panels[1].sharey(panels[2])

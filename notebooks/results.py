@@ -248,7 +248,9 @@ show(packaged.refining())
 # percentage that gets each flag. Flowers are easy strangers: an unknown bird is harder to tell.
 
 # %% tags=["hide-input"]
-show(packaged.flagged().rename(index={"cub": "held-out birds"}).T.rename_axis("flag"))
+flagged = packaged.flagged().rename(index={"cub": "held-out birds"})
+flagged.index = [f"{count} {name}" for name, count in flagged.pop("photos").items()]
+show(flagged.T.rename_axis("flag"))
 
 # %% [markdown]
 # ## Recap
