@@ -25,12 +25,13 @@ def report(grid: Grid) -> None:
     for study in grid.studies:
         title, draw = sections[study]
         tell(f"### {title}")
+        rows, planned = grid.rows(study), len(list(getattr(grid, study)()))
+        if len(rows) < planned or not planned:
+            tell(f"{len(rows)} of its runs are recorded. Add `-p run true` to train the rest.")
         # Studies share some runs, so a few rows do not make a study.
-        rows = grid.rows(study)
-        if len(rows) and rows["left out" if study == "leave_one_out" else "prior"].nunique() > 1:
+        varied = {"leave_one_out": "left out", "sweep": "factor"}.get(study, "prior")
+        if len(rows) and rows[varied].nunique() > 1:
             draw(rows)
-        else:
-            tell("This is not recorded for your grid yet. Add `-p run true` to train it.")
     tell("---\n\n*What follows is the book's chapter, which is about its own runs.*")
 
 

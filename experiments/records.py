@@ -74,10 +74,14 @@ def record(experiments: Iterable[Experiment], results: Path = RESULTS) -> None:
 
     planned = lacking(experiments)
     for group in trainer.in_groups(experiment.config for experiment in planned):
-        with suppress(Timeout), ExitStack() as held:
-            for folder in sorted({trainer.run_of(config).folder for config in group}):
-                held.enter_context(files.locked(RUNS / f"{folder.name}.lock", timeout=0))
-            due = lacking(experiment for experiment in planned if experiment.config in group)
+        with ExitStack() as held:
+            ours = set()
+            for name in {trainer.run_of(config).folder.name for config in group}:
+                with suppress(Timeout):
+                    held.enter_context(files.locked(RUNS / f"{name}.lock", timeout=0))
+                    ours.add(name)
+            mine = [config for config in group if trainer.run_of(config).folder.name in ours]
+            due = lacking(experiment for experiment in planned if experiment.config in mine)
             trainer.fit_together([experiment.config for experiment in due])
             for experiment in due:
                 say(f"\n{experiment.labels}, seed {experiment.config.seed}")

@@ -83,8 +83,8 @@ weight: at a hundredth of it, concentration's IoU is level with total variation'
 {mean(four, "on_object", prior=TV)}% does.
 
 **Its gain in IoU over no prior is fragile.** At the published weight it often gives some of the
-flower away, and five seeds show no clear gain at any K. Its lead at K=4 needs the paper's whole
-setting: take the augmentation away, and no prior wins by a wide margin.""")
+flower away, and five seeds show no clear gain at any K. With the equations' modulation, a k-means
+start or no augmentation, training *without* a prior is clearly better.""")
 
 # %% [markdown]
 # ## The same photos under each prior
@@ -98,7 +98,7 @@ figures.show(
     gallery.draw("flowers"),
     "Parts found on Flowers. The first photo is by danielbuechele, CC BY 2.0.",
     alt="The same flowers in a row for each prior. Total variation finds the heart and rings of "
-    "petals, concentration only the heart, and no prior spreads parts over the leaves.",
+    "petals, concentration only the heart, and without a prior the parts spread over the leaves.",
 )
 
 # %% [markdown]
@@ -137,7 +137,8 @@ much of the gain. A paper with one run could have reported either.
 Is this fair to concentration? Its weight was chosen for another network, so we
 [tuned both weights](appendix.ipynb) on validation photos. At {tuned[CONCENTRATION]:g} of its
 weight, concentration has an IoU of {mean(best, prior=CONCENTRATION)}; at {tuned[TV]:g} of its own,
-total variation has {mean(best, prior=TV)}. Both then beat no prior in every seed. So for this score
+total variation has {mean(best, prior=TV)}. They differ by
+{lead(best, CONCENTRATION)}, and both beat training without a prior in every seed. So for this score
 the weight matters more than the choice of prior. But neither light prior keeps the parts on the
 flower as well as the published total variation does.""")
 
@@ -152,7 +153,7 @@ figures.show(
     gallery.draw("critters"),
     "Parts found on critters, by the models of seed 0.",
     alt="Total variation gives both wings one colour and finds the tail. Concentration finds only "
-    "the tail. No prior covers the creature with one part for head, body and wings.",
+    "the tail. Without a prior, one part covers head, body and wings.",
 )
 TRUE_PARTS = ["iou_wings", "iou_tail", "iou_head", "iou_body"]
 show(summary(critters, ["prior"], TRUE_PARTS).drop(columns="seeds"))
@@ -164,8 +165,9 @@ seeds miss the head or the body altogether.
 CUB marks each wing and leg of a real bird. Where the two are far apart, we count how often one part
 holds both. **These runs are not in the paper's setting**, which we have not run on birds. They use
 `fast` at the paper's weights and rates: ViT-S at 224 px, from k-means, with `per_part` modulation
-and eight parts. They agree about the wings. But total variation is dear on so coarse a grid, and
-has the lowest NMI, which measures how well the parts follow the keypoints.""")
+and eight parts. Concentration loses the wings here too. But total variation does no better on the
+legs, and training without a prior has the most of both, and the best NMI, which measures how well
+the parts follow the keypoints. The coarse grid may be to blame, or `per_part`.""")
 show(summary(birds, ["prior"], ["shared_wings", "shared_legs", "nmi"]).drop(columns="seeds"))
 
 # %% [markdown]
@@ -184,17 +186,16 @@ figures.show(
 
 
 def both(change):
-    return (
-        f"{mean(changed, change=change, prior=TV)} with total variation and "
-        f"{mean(changed, change=change, prior=NONE)} without"
-    )
+    ours, theirs = (mean(changed, change=change, prior=prior) for prior in (TV, NONE))
+    return f"{ours} against {theirs}, or {lead(changed, NONE, change=change)}"
 
 
-tell(f"""With nothing changed, the IoU is {both("nothing")}. Each change takes that lead away.
+tell(f"""Here is each case's IoU with total variation and without a prior, and their difference.
 
+- **Nothing changed**: {both("nothing")}. Only here is total variation ahead on average.
 - **A smaller backbone**, ViT-S: {both("ViT-S")}. Under both, the parts cover most of the photo.
 - **The modulation that the equations print**, `per_part`: {both("per_part")}. Total variation
-  [withers](modulation.ipynb#why-equation-5-collapses) at least three parts.
+  [withers](modulation.ipynb#why-equation-5-collapses) at least three of the four parts.
 - **A start from k-means**: {both("k-means start")}. The parts begin on the flower, and total
   variation only trims them.
 - **No augmentation**, that is, training on centre crops: {both("no augmentation")}. The parts now

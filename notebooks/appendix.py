@@ -46,8 +46,9 @@ figures.show(
 )
 
 # %% [markdown]
-# Each prior works only in a narrow range of weights. Below it, the parts spread as if there were no
-# prior; above it, most shrink away. Here is each at its best weight, on the test split.
+# Each prior works only in a narrow range of weights. Below it, the score falls towards that without
+# a prior; above it, most parts shrink away. For total variation, 0.3 and 1 all but tie, and we take
+# the higher mean as it stands. Here is each prior at its best weight, on the test split.
 
 # %% tags=["remove-input"]
 best = records.table(claim.best_weights())
@@ -80,12 +81,15 @@ nmi = changes.pivot_table("nmi", "left out", "base", sort=False)
 nmi["the paper"] = published.nmi - published.nmi["nothing"]
 show(nmi.rename_axis("Δ NMI without"))
 heavy, light = (where(changes, base=base).set_index("left out").nmi for base in grid.BASES)
-tell(f"""With the lighter prior, equivariance matters most to NMI, as it does in the paper:
-leaving it out changes NMI by {signed(light["equivariance"])}. Leaving out the *classification* loss
-changes it by {signed(light["classification"])}, so here the labels do little for the parts. With
-the full weight, the authors' `joint` modulation changes NMI by
-{signed(heavy["(joint modulation)"])}, as it
-[keeps the parts from withering](modulation.ipynb#why-equation-5-collapses).""")
+tell(f"""At its full weight, total variation is the trouble here, against the paper: leaving it out
+changes NMI by {signed(heavy["total variation"])}. Foreground presence does most to hold it back,
+and leaving that out changes NMI by {signed(heavy["foreground presence"])}. The authors' `joint`
+modulation changes it by {signed(heavy["(joint modulation)"])}, which fits
+[what it does on Flowers](modulation.ipynb#why-equation-5-collapses).
+
+With the lighter prior, equivariance matters most, as it does in the paper: leaving it out changes
+NMI by {signed(light["equivariance"])}. Leaving out the *classification* loss then changes it by
+only {signed(light["classification"])}.""")
 
 # %% [markdown]
 # ## On a ResNet's features
@@ -117,7 +121,8 @@ show(summary(grid.Grid().rows("resnet"), ["prior"], ["foreground_iou", "top1", "
 # | `longer` | the priors with `joint` modulation and a schedule of the paper's shape |
 # | `leave_one_out`, `resnet` | the two studies above |
 #
-# All six are over a hundred runs, and `-p studies "priors, sweep"` picks some. The recipe is `fast`
+# The book records few of these runs. All six are over a hundred, and
+# `-p studies "priors, sweep"` picks some. The recipe is `fast`
 # at the paper's weights and rates; `-p recipe frozen` gives the paper's setting.
 # `-y "settings: {epochs: 2}"` changes a [parameter](../book/manual/parameters.md) of every run. The
 # executed notebook is saved as `runs/ablation.ipynb`.

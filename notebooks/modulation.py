@@ -143,7 +143,7 @@ figures.show(
 #
 # Equation (5) is our `per_part` modulation. What the authors really ran is `joint`: it divides each
 # pooled sum by the area of the photo and not of the part, and standardises all the vectors
-# together. That looks like a detail. But with `per_part`, the paper's training
+# together. That looks like a detail. But with `per_part` and total variation, the paper's training
 # [collapses](ablation.ipynb#what-it-depends-on), and at most one part keeps more than a few
 # patches.
 #
@@ -168,9 +168,9 @@ for kind in ("per_part", "joint"):
 
 # %% [markdown]
 # Under `joint`, a part that shrinks loses its voice, and the classification loss objects. Under
-# `per_part` nobody notices. We can watch that in real training. Add one number to the logits of all
-# the parts, so that they grow, and ask how fast each weighted loss falls. That is the loss's *pull*
-# on their size. The [next](priors.ipynb) [two](losses.ipynb) chapters introduce the other losses.
+# `per_part` it does not notice. We can watch that in real training. Add one number to the logits of
+# all the parts, so that they grow, and ask how fast each weighted loss falls. That is its *pull* on
+# their size. The [next](priors.ipynb) [two](losses.ipynb) chapters introduce the other losses.
 
 # %% tags=["hide-input"]
 steps = pd.read_csv(PULLS, comment="#")
@@ -198,9 +198,10 @@ figures.show(
 
 # %% [markdown]
 # Total variation and entropy ask for smaller parts under both kinds: a photo that is all background
-# has no borders and no doubt. Under `joint`, the classification loss pulls back as soon as the
-# parts get small. Under `per_part` it hardly pulls at all, and the parts wither. Where its line of
-# area stays up, one part has the flower to itself, and the other three wither.
+# has no borders and no doubt. Under `joint`, the classification loss agrees for the first steps,
+# while the parts are large and random, and pulls back as soon as they get small. Under `per_part`
+# it hardly pulls at all, and the parts wither. In the seed whose area stays up, training ends with
+# the whole flower in one part, and the other three withered.
 #
 # So our [training recipes](train.ipynb) that follow the paper use `joint`. `fast` gets away with
 # `per_part` because it hardly moves its parts. The [parameter](../book/manual/parameters.md)

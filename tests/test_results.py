@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -12,7 +13,9 @@ from experiments.__main__ import main
 from experiments.summaries import interval, paired, signed, summary, where
 from helpers import ROOT, TINY, write_photos
 from pdisco import Config, PdiscoError
+from pdisco._support import files
 from pdisco.storage import identity, weights
+from pdisco.training.comparison import Trainer
 
 
 @pytest.mark.parametrize("study", plan.studies())
@@ -56,6 +59,15 @@ def test_rows_from_other_data_are_not_mixed_and_a_changed_score_is_caught(tmp_pa
     rows.write_text(re.sub(r'"top1":[\d.]+', '"top1":-5', rows.read_text()))
     with pytest.raises(PdiscoError, match="top1 was -5"):
         check.check(runs[:1], results)
+
+
+def test_a_run_that_another_process_holds_does_not_hold_up_its_group(photos):
+    priors = {prior: {"prior": prior} for prior in ("tv", "none", "concentration")}
+    runs = list(records.variants("prior", priors, 1, {}, dataset=photos, recipe="frozen", **TINY))
+    taken = Trainer(records.RUNS).run_of(runs[0].config).folder.name
+    with files.locked(records.RUNS / f"{taken}.lock"):
+        records.record(runs, Path("rows"))
+    assert records.table(runs, Path("rows")).prior.tolist() == ["none", "concentration"]
 
 
 def test_other_results_leave_the_tracked_heads_and_cover_alone(run, monkeypatch, tmp_path):

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 import pdisco
 from helpers import TINY
-from pdisco import Config
+from pdisco import Config, PdiscoError
 from pdisco.features.cache import FeatureCache
 from pdisco.storage.runs import Run
 from pdisco.training import comparison
@@ -75,6 +75,14 @@ def test_a_stopped_group_resumes_with_each_run_at_its_own_epoch(photos, monkeypa
     pdisco.compare(VARIANTS, 1, out="grid", dataset=photos, **FROZEN)
     for _, config in comparison.expand(VARIANTS, 1, dataset=photos, **FROZEN):
         assert_as_if_alone(config, "grid")
+
+
+def test_a_variant_that_diverges_is_named_and_spares_the_others(photos, said):
+    variants = {"plain": {}, "wild": {"prior": lambda maps: maps.mean() * torch.nan}}
+    with pytest.raises(PdiscoError, match="NaN"):
+        pdisco.compare(variants, 1, out="grid", dataset=photos, **FROZEN)
+    assert "wild, seed 0" in said()
+    assert_as_if_alone(Config(dataset=photos, **FROZEN), "grid")
 
 
 @pytest.mark.parametrize(

@@ -44,16 +44,23 @@ def test_on_wings_and_tails():
     assert outcome(leads(critters, CONCENTRATION, "iou_tail")) == "unclear"
     assert (critters.groupby("prior")[["iou_head", "iou_body"]].min() < 2).all(axis=None)
     assert outcome(leads(birds, CONCENTRATION, "shared_wings")) == "wins"
-    assert birds.groupby("prior").nmi.mean().idxmin() == TV
+    assert outcome(leads(birds, CONCENTRATION, "shared_legs")) != "wins"
+    assert set(birds.groupby("prior")[["nmi", "shared_wings", "shared_legs"]].mean().idxmax()) == {
+        NONE
+    }
 
 
 def test_on_the_weights():
     sweep = records.table(claim.weights())
+    plain = where(records.table(claim.dependence()), change="nothing", prior=NONE)
+    without = plain.foreground_iou.mean()
     for prior in (TV, CONCENTRATION):
         means = where(sweep, prior=prior).groupby("factor").foreground_iou.mean()
-        assert means.iloc[0] < means.max() > means.iloc[-1] + 30
+        assert without < means.iloc[0] < means.max() > means.iloc[-1] + 30
+        assert prior != TV or 0 < means[0.3] - means[1] < 0.5
     best = records.table(claim.best_weights())
     assert abs(leads(best, CONCENTRATION).mean()) < 2
+    assert outcome(leads(best, CONCENTRATION)) == "unclear"
     assert set(where(best, prior=CONCENTRATION).factor) == {0.01}
     published = where(records.table(claim.flowers()), parts=4)
     gains = paired(pd.concat([best, where(published, prior=NONE)]), "prior", NONE)
@@ -66,7 +73,8 @@ def test_on_what_it_depends_on():
     rows = records.table(claim.dependence())
     ahead = [name for name in claim.CHANGES if leads(rows, NONE, change=name).mean() > 0]
     assert ahead == ["nothing"]
-    assert leads(rows, NONE, change="no augmentation").max() < -20
+    for name in ("per_part", "k-means start", "no augmentation"):
+        assert outcome(leads(rows, NONE, change=name)) == "loses"
     for name in claim.CHANGES.keys() - {"ViT-S"}:
         assert leads(rows, NONE, "covered", change=name).mean() < 0
     assert where(rows, change="ViT-S").groupby("prior").covered.mean().min() > 70
@@ -89,7 +97,8 @@ def test_on_the_appendixs_other_settings():
     heavy, light = (where(changes, base=base).groupby("left out").nmi.mean() for base in BASES)
     assert light.idxmin() == "equivariance"
     assert abs(light["classification"]) < 2
-    assert heavy["(joint modulation)"] > 0
+    assert heavy["(joint modulation)"] > 10
+    assert (heavy.idxmax(), heavy.idxmin()) == ("total variation", "foreground presence")
 
 
 def test_on_why_per_part_collapses():

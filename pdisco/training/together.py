@@ -12,6 +12,7 @@ import torch
 from accelerate import Accelerator
 from torch import Tensor
 
+from pdisco._support.errors import PdiscoError
 from pdisco._support.progress import say, track
 from pdisco.config import Config
 from pdisco.data import Dataset
@@ -36,7 +37,7 @@ def batches_of(config: Config, dataset: Dataset) -> Hashable | None:
         config.recipe == "frozen" and config.epochs and is_plain and in_one_piece and on_one_cpu
     ):
         return None
-    photos = tuple((sample.path, sample.label) for sample in dataset.splits(config.split)[0])
+    photos = tuple((sample.digest, sample.label) for sample in dataset.splits(config.split)[0])
     return photos, tuple(dataset.classes), *(getattr(config, name) for name in DECIDE_THE_BATCHES)
 
 
@@ -73,7 +74,12 @@ class Member:
     def end_epoch(self, seconds: float) -> None:
         means = torch.stack(self.seen).mean(0).tolist()
         losses = dict(zip(self.objective.weights, means, strict=True))
-        state = epochs.close_epoch(self.model, self.optimiser, self.config, self.history, losses)
+        try:
+            state = epochs.close_epoch(
+                self.model, self.optimiser, self.config, self.history, losses
+            )
+        except PdiscoError:
+            return  # It has diverged, and falls behind. `train` will report that under its name.
         self.seconds += seconds
         self.run.write_checkpoint(state | {"seconds": self.seconds})
 
@@ -113,6 +119,8 @@ def fit(runs: Sequence[tuple[Run, Config, str]], dataset: Dataset) -> None:
         for epoch in range(min(len(member.history) for member in members), first.epochs):
             began, plans = time.monotonic(), epochs.plan_epoch(first, len(train), epoch, 0)
             due = [member for member in members if len(member.history) == epoch]
+            if not due:
+                continue
             for member in due:
                 member.begin_epoch(plans[0][1])
             for batch in track(batches(plans), len(plans), f"Epoch {epoch + 1}, step"):
