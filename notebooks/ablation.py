@@ -201,7 +201,7 @@ tell(f"""Here is each case's IoU with total variation and without a prior, and t
 - **No augmentation**, that is, training on centre crops: {both("no augmentation")}. The parts now
   mostly stay on the flower by themselves, and total variation shrinks them too far.
 
-On ViT-B, total variation always makes the parts cover less of the photo. That helps where they
+On ViT-B, total variation makes the parts cover less in every case. That helps where they
 would have covered too much, as in the paper's setting, and harms where they would not.""")
 
 # %% [markdown]

@@ -201,7 +201,7 @@ figures.show(
 # has no borders and no doubt. Under `joint`, the classification loss agrees for the first steps,
 # while the parts are large and random, and pulls back as soon as they get small. Under `per_part`
 # it hardly pulls at all, and the parts wither. In the seed whose area stays up, training ends with
-# the whole flower in one part, and the other three withered.
+# most of the flower in one part, and the other three withered.
 #
 # So our [training recipes](train.ipynb) that follow the paper use `joint`. `fast` gets away with
 # `per_part` because it hardly moves its parts. The [parameter](../book/manual/parameters.md)

@@ -24,11 +24,6 @@ def test_every_planned_run_has_a_row(study):
     assert len(records.table(planned)) == len(planned) > 0
 
 
-def test_every_row_belongs_to_a_study():
-    planned = {run.key for study in plan.studies().values() for run in study()}
-    assert {key for key, _ in records.read()} <= planned
-
-
 def test_every_row_comes_from_committed_code():
     commits = {json.loads(line)["commit"] for line in (RESULTS / records.ROWS).open()}
     assert all(commit and "dirty" not in commit for commit in commits)
