@@ -60,7 +60,7 @@ def _flowers(photos: int | None, scored: int) -> Dataset:
     return replace(flowers, train=flowers.train[:photos], test=flowers.test[:scored])
 
 
-def _epochs(config: Config, photos: int | None = None) -> Iterator[Any]:
+def epoch_by_epoch(config: Config, photos: int | None = None) -> Iterator[Any]:
     """A generator that trains one epoch at each `next`, on the first training photos."""
     dataset = _flowers(photos, scored=1)
     model = preparation.build_model(config, dataset.classes)
@@ -87,14 +87,14 @@ def first_run(photos: int) -> dict[str, float]:
     config = FAST.replace(prototype_start="random", min_steps=1, epochs=ROUNDS + 1)
     with TemporaryDirectory() as os.environ["PDISCO_CACHE"], TemporaryDirectory() as out:
         pdisco.train(config, dataset=_flowers(photos, photos // 10), out=out, figures=False)
-        memory, again = peak_gigabytes(), _epochs(config, photos)
+        memory, again = peak_gigabytes(), epoch_by_epoch(config, photos)
         epoch = median([_seconds(next, again) for _ in range(ROUNDS + 1)][1:])
         return {"memory": memory, "epoch": epoch} | cached_training(FAST, photos)
 
 
 def cached_training(config: Config, photos: int | None = None) -> dict[str, float]:
     preparation.build_model(config, [])  # Loading the backbone is not timed in any recipe.
-    return {"seconds": _seconds(lambda: list(_epochs(config, photos)))}
+    return {"seconds": _seconds(lambda: list(epoch_by_epoch(config, photos)))}
 
 
 @contextmanager
@@ -155,7 +155,7 @@ def large_photo() -> dict[str, float]:
 def paper_steps(backbone: str, *parts: int) -> dict[str, float]:
     """Seconds for a photo in a step of the `paper` recipe, at each K in turns."""
     config = PAPER.replace(backbone=backbone, batch_size=PAPER_BATCH)
-    loops = {k: _epochs(config.replace(parts=k), PAPER_BATCH) for k in parts}
+    loops = {k: epoch_by_epoch(config.replace(parts=k), PAPER_BATCH) for k in parts}
     times = [{k: _seconds(next, steps) for k, steps in loops.items()} for _ in range(ROUNDS)]
     seconds = {f"k{k}": median(t[k] for t in times) / PAPER_BATCH for k in parts}
     return seconds | {"memory": peak_gigabytes()}

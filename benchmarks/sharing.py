@@ -5,13 +5,12 @@ from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.probes import FROZEN, machine
+from benchmarks.probes import FROZEN, epoch_by_epoch, machine
 from experiments import RESULTS
 from pdisco import Config
 from pdisco.config import PRIORS
-from pdisco.features import hardware
 from pdisco.storage import provenance
-from pdisco.training import comparison, epochs, preparation
+from pdisco.training import comparison
 
 SHORT = FROZEN.replace(epochs=3)
 GRIDS = {
@@ -22,13 +21,11 @@ GRIDS = {
 }
 
 
-def alone(config: Config, trainer: comparison.Trainer) -> tuple[float, dict]:
+def alone(config: Config) -> tuple[float, dict]:
     """The seconds that a run's epochs take, and the weights that they end with."""
-    dataset, accelerator = trainer.dataset(config), hardware.accelerator(config)
-    model = preparation.build_model(config, dataset.classes)
-    _, batches = preparation.prepare(model, config, dataset, accelerator)
+    training = epoch_by_epoch(config)
     began = time.perf_counter()
-    *_, last = epochs.fit(model, batches, len(dataset.train), config, accelerator)
+    *_, last = training
     return time.perf_counter() - began, last["model"]
 
 
@@ -36,7 +33,7 @@ def line(name: str, grid: list[Config]) -> str:
     together = apart = gap = 0.0
     with TemporaryDirectory() as folder:
         trainer = comparison.Trainer(Path(folder))
-        separate = [alone(config, trainer) for config in grid]
+        separate = [alone(config) for config in grid]
         trainer.fit_together(grid)
         for config, (seconds, weights) in zip(grid, separate, strict=True):
             shared = trainer.run_of(config).read_checkpoint()

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import pdisco
-from experiments import RESULTS
+from experiments import RESULTS, claim
 from pdisco import Config
 from pdisco._support import files
 from pdisco._support.progress import say
@@ -29,11 +29,7 @@ from pdisco.storage import identity, provenance
 from pdisco.training import epochs, preparation
 
 FOLDER, FRAMES, SIDE = "emergence", 32, 224
-SETTINGS: dict[str, dict[str, Any]] = {
-    "flowers": {"split": "val", "pairs": 1},
-    # At batch 32, these 256 photos make about as many steps as Flowers does at 128.
-    "critters": {"batch_size": 32, "pairs": 1},
-}
+SETTINGS = claim.SETTINGS | {"flowers": claim.ON_VALIDATION}
 EVERY_LOSS = "every loss"
 OTHER_LOSSES = [name for name in identity.FIRST_LOSSES if name not in PRIORS.values()]
 RUNS: dict[str, dict[str, Any]] = {
@@ -54,7 +50,7 @@ def photos(dataset: str) -> list[Image.Image]:
 
 
 def config_of(dataset: str, run: str) -> Config:
-    return Config(dataset=dataset, recipe="frozen", **SETTINGS[dataset] | RUNS[run])
+    return Config(**SETTINGS[dataset] | RUNS[run])
 
 
 def _path(results: Path, dataset: str, run: str) -> Path:

@@ -122,8 +122,10 @@ def draw(name: str) -> Figure:
     found, reasons, side = photos(name), about(name)["photos"], (figures.SIDE, figures.SIDE)
 
     def picture(photo: str, reading: Reading) -> Image.Image:
-        labels = palette.label_image(reading.logits.softmax(0).numpy(), side)
-        return palette.overlay(found[photo].resize(side), labels) if photo in found else labels
+        maps = reading.logits.softmax(0).numpy()
+        if photo in found:
+            return figures.tinted(found[photo], maps)
+        return palette.label_image(maps, side)
 
     rows = {
         title: [picture(*pair) for pair in readings(name, prior).items()]
