@@ -6,8 +6,9 @@ from typing import Any
 
 from experiments import RESULTS, records
 from experiments.records import Experiment
-from experiments.reproduction import PARTS, SEEDS, SMALL
+from experiments.reproduction import BIRD_PARTS, BIRD_SEEDS, BIRDS, PARTS, SEEDS, SMALL
 from pdisco.config import RECIPES
+from pdisco.storage.identity import FIRST_LOSSES
 
 PRIORS = {"tv": "total variation", "concentration": "concentration", "none": "no prior"}
 WEIGHT_OF = {"tv": "total_variation_weight", "concentration": "concentration_weight"}
@@ -16,6 +17,7 @@ PUBLISHED_WEIGHT = {"tv": 1.0, "concentration": 1000.0}
 SETTINGS: dict[str, dict[str, Any]] = {
     "flowers": {"dataset": "flowers", "recipe": "frozen"},
     "critters": {"dataset": "critters", "recipe": "frozen", "batch_size": 32},
+    "cub": BIRDS,
 }
 ON_VALIDATION = SETTINGS["flowers"] | {"split": "val"}
 FACTORS = {"tv": (0.1, 0.3, 1, 3, 10), "concentration": (0.003, 0.01, 0.03, 0.1, 0.3, 1)}
@@ -27,11 +29,25 @@ CHANGES: dict[str, dict[str, Any]] = {
     # Given all of `frozen`'s settings, `fast` differs from it only in training on centre crops.
     "no augmentation": RECIPES["frozen"] | {"recipe": "fast"},
 }
+LEFT_OUT: dict[str, dict[str, Any]] = {
+    "nothing": {},
+    **{
+        name.replace("_", " "): {f"{name}_weight": 0}
+        for name in FIRST_LOSSES
+        if name != "concentration"
+    },
+    "Gumbel noise": {"gumbel": False},
+    "part dropout": {"part_dropout": 0},
+    "modulation": {"modulation": "none"},
+}
+LEFT_OUT["total variation"] = {"prior": "none"}
 
 
-def _priors(priors: list[str], labels: dict[str, Any], **settings: Any) -> Iterator[Experiment]:
+def _priors(
+    priors: list[str], labels: dict[str, Any], seeds: int = SEEDS, **settings: Any
+) -> Iterator[Experiment]:
     each = {PRIORS[prior]: {"prior": prior} for prior in priors}
-    return records.variants("prior", each, SEEDS, labels, **settings)
+    return records.variants("prior", each, seeds, labels, **settings)
 
 
 def flowers() -> Iterator[Experiment]:
@@ -41,6 +57,16 @@ def flowers() -> Iterator[Experiment]:
 
 def critters() -> Iterator[Experiment]:
     return _priors([*PRIORS], {}, **SETTINGS["critters"])
+
+
+def birds() -> Iterator[Experiment]:
+    for parts in BIRD_PARTS:
+        yield from _priors([*PRIORS], {"parts": parts}, BIRD_SEEDS, parts=parts, **BIRDS)
+
+
+def leave_one_out() -> Iterator[Experiment]:
+    """The paper's Table 2."""
+    return records.variants("left out", LEFT_OUT, BIRD_SEEDS, {}, parts=16, **BIRDS)
 
 
 def _weighted(prior: str, factor: float) -> dict[str, Any]:

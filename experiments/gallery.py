@@ -15,7 +15,7 @@ from PIL import Image
 import pdisco
 from experiments import RESULTS, claim, records
 from experiments.claim import PRIORS
-from experiments.grid import PARTS, PUBLISHED
+from experiments.grid import PARTS
 from pdisco import Config, metrics
 from pdisco._support import files
 from pdisco.data import Sample, views
@@ -23,18 +23,16 @@ from pdisco.data.photos import open_photo
 from pdisco.display import figures, palette
 from pdisco.display.explorer import EXAMPLE_PHOTO, Explorer, Reading
 from pdisco.features.cache import FeatureCache, true_labels
-from pdisco.model import PDiscoFormer
 from pdisco.scoring.tally import cropped_keypoints
 from pdisco.storage import weights
 
 FOLDER = "gallery"
 # Test photos of a few classes, so that a small copy of a data set is enough to show the gallery.
 POOL = RESULTS / "gallery-pool.txt"
+# Seed 0, whatever it scored.
+SETTINGS = {name: settings | {"parts": PARTS[name]} for name, settings in claim.SETTINGS.items()}
+# The side at which photos are ranked, whatever a model's own.
 SIZE = 224
-# Seed 0, whatever it scored. Only the birds are not in the paper's setting.
-SETTINGS = claim.SETTINGS | {
-    "cub": {"dataset": "cub", "parts": PARTS["cub"], "image_size": SIZE, **PUBLISHED}
-}
 
 
 def _misses(sample: Sample, maps: torch.Tensor) -> float:
@@ -54,12 +52,14 @@ def _wingspan(sample: Sample, wings: list[int]) -> float:
     return float(torch.dist(*points[0, wings]) * visible[0, wings].all())
 
 
-def _features(model: PDiscoFormer, sample: Sample) -> torch.Tensor:
-    return next(FeatureCache(model.backbone, SIZE, torch.device("cpu")).stream([sample]))[1]
+def _features(run: pdisco.Run, sample: Sample) -> torch.Tensor:
+    size, bfloat16 = run.config.image_size, run.config.mixed_precision == "bf16"
+    cache = FeatureCache(run.model.backbone, size, torch.device("cpu"), bfloat16=bfloat16)
+    return next(cache.stream([sample]))[1]
 
 
 @torch.no_grad()
-def _choose(name: str, model: PDiscoFormer) -> dict[Sample, str]:
+def _choose(name: str, run: pdisco.Run) -> dict[Sample, str]:
     """Evenly spaced photos, for birds the widest wingspans, and total variation's worst."""
     dataset, names = pdisco.data.load(name), set(POOL.read_text().split())
     pool = [sample for sample in dataset.test if sample.path.name in names] or dataset.test[:48]
@@ -70,7 +70,7 @@ def _choose(name: str, model: PDiscoFormer) -> dict[Sample, str]:
         widest = sorted((s for s in pool if s not in chosen), key=lambda s: -_wingspan(s, wings))
         chosen |= dict.fromkeys(widest[:2], "widest wings")
     rest = [sample for sample in pool if sample not in chosen]
-    worst = max(rest, key=lambda s: _misses(s, model.head.maps(_features(model, s))))
+    worst = max(rest, key=lambda s: _misses(s, run.model.head.maps(_features(run, s))))
     return chosen | {worst: "worst"}
 
 
@@ -78,12 +78,12 @@ def record(results: Path) -> None:
     """Also keeps the heads, with which a live explorer reads a reader's own photo."""
     for name, settings in SETTINGS.items():
         runs = {prior: records.train(Config(**settings, prior=prior)) for prior in PRIORS}
-        chosen = _choose(name, runs["tv"].model)
+        chosen = _choose(name, runs["tv"])
         about: dict[str, Any] = {"photos": {s.path.name: reason for s, reason in chosen.items()}}
         about |= {"classes": runs["tv"].model.classes, "flags": {}, "commits": {}}
         arrays: dict[str, Any] = {}
         for prior, run in runs.items():
-            readings = [Reading.of(run.model, _features(run.model, sample)) for sample in chosen]
+            readings = [Reading.of(run.model, _features(run, sample)) for sample in chosen]
             logits, votes, about["flags"][prior] = zip(*readings, strict=True)
             arrays[f"{prior}/logits"] = torch.stack([x - x.amax(0) for x in logits]).half().numpy()
             arrays[f"{prior}/votes"] = torch.stack(votes).half().numpy()

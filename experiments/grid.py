@@ -9,11 +9,10 @@ import pandas as pd
 from pydantic import BaseModel, PositiveInt, ValidationError
 
 from experiments import RESULTS, records
-from experiments.claim import PRIORS, PUBLISHED_WEIGHT, WEIGHT_OF
+from experiments.claim import LEFT_OUT, PRIORS, PUBLISHED_WEIGHT, WEIGHT_OF
 from experiments.records import Experiment
 from pdisco import PdiscoError
 from pdisco.config import PAPER
-from pdisco.storage.identity import FIRST_LOSSES
 from pdisco.training.comparison import expand
 
 Study = Literal["priors", "sweep", "best", "longer", "leave_one_out", "resnet"]
@@ -24,18 +23,6 @@ STARTS = {"kmeans": "k-means", "random": "random"}
 PUBLISHED = {n: PAPER[n] for n in ("prototype_lr", "total_variation_weight", "entropy_weight")}
 FACTORS = (0.01, 0.1, 1, 10, 100)
 RESNET = "timm/resnet50.a1_in1k"
-LEFT_OUT: dict[str, dict[str, Any]] = {
-    "nothing": {},
-    **{
-        name.replace("_", " "): {f"{name}_weight": 0}
-        for name in FIRST_LOSSES
-        if name != "concentration"
-    },
-    "Gumbel noise": {"gumbel": False},
-    "part dropout": {"part_dropout": 0},
-    "modulation": {"modulation": "none"},
-}
-LEFT_OUT["total variation"] = {"prior": "none"}
 BASES = {"total variation × 1": 1.0, "total variation × 0.1": 0.1}
 
 

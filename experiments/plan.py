@@ -94,28 +94,23 @@ def refined() -> Iterator[Experiment]:
         yield Experiment({"dataset": dataset}, config, {"refine": True})
 
 
-def priors_in_fast(dataset: str, seeds: int = 5) -> Iterator[Experiment]:
-    """Each prior at its published weight, but on the small backbone and from k-means."""
-    runs = Grid(dataset=dataset, seeds=seeds).priors()
-    return (run for run in runs if run.config.prototype_start == "kmeans")
-
-
 def to_check() -> list[Experiment]:
     """A few quick rows, with each prior among them, that need no data set."""
     default = next(run for run in headline() if run.config.dataset == "critters")
-    return [default, *priors_in_fast("critters", seeds=1)]
+    priors = Grid(dataset="critters", seeds=1).priors()
+    return [default, *(run for run in priors if run.config.prototype_start == "kmeans")]
 
 
 def studies(results: Path = RESULTS) -> dict[str, Callable[[], Iterator[Experiment]]]:
     return {
         "pairs": reproduction.pairs,
-        "reproduction": reproduction.flowers,
+        "reproduction": lambda: chain(reproduction.flowers(), reproduction.birds()),
         "headline": headline,
-        "priors": lambda: chain(claim.flowers(), claim.critters(), priors_in_fast("cub")),
+        "priors": lambda: chain(claim.flowers(), claim.critters(), claim.birds()),
         "sweep": claim.weights,
         "best": lambda: claim.best_weights(results),
         "dependence": claim.dependence,
-        "leave_one_out": Grid().leave_one_out,
+        "leave_one_out": claim.leave_one_out,
         "resnet": Grid().resnet,
         "refined": refined,
         "check": lambda: iter(to_check()),

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from experiments import grid, records
+from experiments import claim, records
 from experiments.summaries import NAMES, where
 
 LEFT_OUT_IN_THE_PAPER = {
@@ -24,7 +24,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "": {},
     "fully frozen ViT-B": {"freeze_backbone": True},
     "ResNet-101": {"backbone": "resnet101.tv2_in1k", "backbone_lr": 1e-4},
-    **{theirs: grid.LEFT_OUT[ours] for theirs, ours in LEFT_OUT_IN_THE_PAPER.items()},
+    **{theirs: claim.LEFT_OUT[ours] for theirs, ours in LEFT_OUT_IN_THE_PAPER.items()},
 }
 
 

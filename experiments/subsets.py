@@ -1,9 +1,19 @@
 """Data sets that are cut from others."""
 
+from dataclasses import replace
+
 import pdisco
 from pdisco.data import Dataset, Sample
 
 CLASSES, PHOTOS_EACH = 5, 20
+
+
+def ten_of_each_bird() -> Dataset:
+    """CUB's whole test split, but only the first ten training photos of each class."""
+    cub = pdisco.data.load("cub")
+    by_class = ([s for s in cub.train if s.label == label] for label in range(len(cub.classes)))
+    train = [sample for group in by_class for sample in group[:10]]
+    return replace(cub, name="ten of each bird", train=train)
 
 
 def hundred_birds() -> Dataset:
