@@ -14,8 +14,9 @@ from pycocotools.coco import COCO
 import pdisco
 from helpers import ROOT, picture
 from pdisco import PdiscoError
-from pdisco.data import views
+from pdisco.data import Sample, views
 from pdisco.data.photos import open_photo
+from pdisco.display import figures
 from pdisco.prediction.folder_classes import folder_classes
 from pdisco.scoring import flags, part_accuracy, part_colours
 from pdisco.storage.experience import Experience
@@ -205,3 +206,11 @@ def test_a_best_part_is_named_only_with_enough_photos(photos, verdict):
     assert verdict in part_accuracy.verdict(table, photos)
     if photos == 10:
         assert table.loc["head"].tolist() == pytest.approx([80, 49.0, 94.3], abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("photos", "count", "labels"), [(7, 4, [0, 1, 3, 5]), (8, 4, [0, 2, 4, 6]), (2, 4, [0, 1])]
+)
+def test_photos_at_even_steps_reach_the_last_classes(photos, count, labels):
+    samples = [Sample(Path(f"{label}.jpg"), label) for label in reversed(range(photos))]
+    assert [sample.label for sample in figures.spread(samples, count)] == labels

@@ -1,14 +1,17 @@
 """The chapters compute their numbers, but their words are fixed: the rows must bear them out."""
 
+from pathlib import Path
+
 import pandas as pd
 import pytest
 import torch
 
-from experiments import RESULTS, claim, gallery, plan, pulls, records
+from experiments import RESULTS, claim, gallery, plan, pulls, records, subsets
 from experiments.grid import BASES, Grid
 from experiments.summaries import interval, paired, where
 from helpers import TINY
 from pdisco import Config
+from pdisco.data import Dataset, Sample
 from pdisco.display.chapters import PULLS
 from pdisco.objective import Batch
 from pdisco.training import epochs, preparation
@@ -89,6 +92,18 @@ def test_without_augmentation_nothing_else_changes():
     plain = Config(**claim.ON_VALIDATION)
     changed = Config(**claim.ON_VALIDATION | claim.CHANGES["no augmentation"])
     assert {name for name, value in plain if value != getattr(changed, name)} == {"recipe"}
+
+
+def test_the_birds_differ_from_the_recipe_only_in_photos_and_precision(monkeypatch):
+    plain, ours = Config(dataset="cub", recipe="frozen"), Config(**claim.SETTINGS["cub"])
+    changed = {name for name, value in plain if value != getattr(ours, name)}
+    assert changed == {"dataset", "mixed_precision"}
+    photos = [Sample(Path(f"{i}.jpg"), i % 2) for i in range(60)]
+    cub = Dataset("cub", ["a", "b"], photos[:30], [], photos[30:], pairs={"wings": [0, 1]})
+    monkeypatch.setattr("pdisco.data.load", lambda name: cub)
+    subset = subsets.ten_of_each_bird()
+    assert subset.train == photos[0:20:2] + photos[1:20:2]
+    assert (subset.test, subset.pairs) == (cub.test, cub.pairs)
 
 
 def test_on_the_appendixs_other_settings():

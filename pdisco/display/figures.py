@@ -93,7 +93,8 @@ def _add_legend(figure: Figure, parts: Sequence[str] | PartNames) -> None:
 def spread(samples: Sequence[Sample], count: int) -> list[Sample]:
     """Photos at even steps through a split, so that nobody picks the good ones."""
     ordered = sorted(samples, key=lambda sample: sample.label)
-    return ordered[:: max(1, len(ordered) // count)][:count]
+    count = min(count, len(ordered))
+    return [ordered[i * len(ordered) // count] for i in range(count)]
 
 
 @torch.no_grad()
