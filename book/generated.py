@@ -36,12 +36,14 @@ def loss_parameters() -> str:
 def current() -> dict[Path, str]:
     """Each file that has generated text, as it should read."""
     between = "(<!-- {0} -->\n).*?(<!-- end of {0} -->)"
+    birds = textwrap.fill(headline.priors_on_birds(), 100)
     places = [
         ("book/manual/parameters.md", between.format("settings"), f"\n{settings_table()}\n\n"),
         ("book/manual/reproduce.md", between.format("commands"), f"\n{reproduce.markdown()}\n"),
         ("README.md", between.format("reproduction"), f"\n{headline.reproduction_markdown()}\n\n"),
         ("README.md", between.format("fast"), f"\n{textwrap.fill(headline.flowers(), 100)}\n\n"),
         ("README.md", between.format("priors"), f"\n{textwrap.fill(headline.priors(), 100)}\n\n"),
+        ("README.md", between.format("birds"), f"\n{birds}\n\n"),
         ("notebooks/train.py", "(# The losses\n).*?(prior_weight)", f"{loss_parameters()}\n"),
     ]
     texts: dict[Path, str] = {}

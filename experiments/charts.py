@@ -17,6 +17,7 @@ HUES |= dict(zip(BASES, COLOURS[5:], strict=False))
 HUES |= {"pdisco": COLOURS[5], "k-means alone": COLOURS[6]}
 MARKERS = "os^Dv"
 DOTS = "A dot is a seed; an open marker is their mean, with its 95% interval."
+FIRST_OF_THREE = -0.8 / 3  # How far from its line `seeds` draws the first of three hues.
 BANDS = "A dot is a seed; a band is the 95% interval of their mean."
 
 # A panel's title, with its rows and their metric.
@@ -72,13 +73,14 @@ def seeds(panels: Panels, y: str, hue: str | None = None, difference: bool = Fal
     return _one_legend(figure)
 
 
-def with_published(figure: Figure, marks: Mapping[str, pd.Series]) -> Figure:
-    """Add single figures by K to the first panel of `seeds`, in line with its first hue."""
-    axes = figure.axes[0]
-    parts = [int(label.get_text()) for label in axes.get_yticklabels()]
-    for (name, scores), marker in zip(marks.items(), "*x", strict=False):
-        places = [line - 0.8 / 3 for line in range(len(parts))]
-        axes.scatter(scores[parts], places, 60, COLOURS[6], marker=marker, label=name, zorder=4)
+def with_published(figure: Figure, marks: Mapping[str, pd.DataFrame], shift: float = 0) -> Figure:
+    """Add single figures to `seeds`, from tables with a row for each line and a column a panel."""
+    lines = [label.get_text() for label in figure.axes[0].get_yticklabels()]
+    places = [line + shift for line in range(len(lines))]
+    for (name, table), marker in zip(marks.items(), "*x", strict=False):
+        scores = table.rename(index=str).reindex(lines)
+        for axes, metric in zip(figure.axes, scores, strict=True):
+            axes.scatter(scores[metric], places, 60, COLOURS[6], marker, label=name, zorder=4)
     figure.legends.clear()
     return _one_legend(figure, columns=3)
 

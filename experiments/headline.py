@@ -10,6 +10,7 @@ from experiments.summaries import summary, where
 
 PAPERS_SETTING = {"flowers": "ViT-B", "cub": "ViT-B, 518 px, 200 classes"}
 TABLE_1, TABLE_C = "PDiscoFormer", "PDiscoFormer, fully frozen ViT-B"
+SOURCES = {"paper, frozen": TABLE_C, "paper, in full": TABLE_1}
 POOR_IOU = 55
 
 
@@ -63,12 +64,33 @@ def reproduction_markdown() -> str:
     return f"{textwrap.fill(reproduced(), 100)}\n\n{cells}"
 
 
+def birds_beside_published(metrics: Sequence[str]) -> pd.DataFrame:
+    ours = records.table(reproduction.birds())
+    theirs = [
+        published("cub", method).loc[list(reproduction.BIRD_PARTS)].assign(method=name)
+        for name, method in SOURCES.items()
+    ]
+    both = pd.concat([ours, pd.concat(theirs).reset_index()]).sort_values("parts", kind="stable")
+    return summary(both, ["parts", "method"], metrics).drop(columns="seeds")
+
+
 def priors() -> str:
     iou = where(records.table(claim.flowers()), parts=4).groupby("prior").foreground_iou.mean()
     tv, concentration, none = iou[list(claim.PRIORS.values())]
     return (
         f"On Flowers with four parts, the foreground IoU is {tv:.1f} under total variation, "
         f"{concentration:.1f} under concentration and {none:.1f} with no prior."
+    )
+
+
+def priors_on_birds() -> str:
+    means = where(records.table(claim.birds()), parts=8).groupby("prior").mean(numeric_only=True)
+    tv, concentration = (means.loc[claim.PRIORS[prior]] for prior in ("tv", "concentration"))
+    return (
+        f"On CUB's birds with eight parts, two wings that lie far apart share a part in "
+        f"{tv.shared_wings:.0f}% of photos under total variation and "
+        f"{concentration.shared_wings:.0f}% under concentration. But in our short training, "
+        f"concentration classifies better: {concentration.top1:.1f} against {tv.top1:.1f}."
     )
 
 

@@ -16,8 +16,8 @@
 #
 # The paper says that concentration fails on parts that are in pieces or elongated, and that total
 # variation does not. But its comparison with PDiscoNet changes many things at once, in one run
-# each. Here only the prior changes, and each case has five seeds. Such a test is called an
-# *ablation*. Unless we say otherwise, the runs are in the paper's setting with a
+# each. Here only the prior changes, and each case has five seeds, or three on birds. Such a test is
+# called an *ablation*. Unless we say otherwise, the runs are in the paper's setting with a
 # [frozen backbone](results.ipynb#the-reproduction): ViT-B, a random start, and the published
 # weights and schedule.
 #
@@ -39,7 +39,7 @@ import pandas as pd
 from pdisco.display.chapters import find_recorded_runs
 
 find_recorded_runs()
-from experiments import charts, claim, gallery, grid_report, headline, plan, records
+from experiments import charts, claim, gallery, grid_report, headline, records
 from experiments.grid import Grid
 from experiments.summaries import paired, show, signed, summary, tell, where
 from pdisco._support.notebook import parameters
@@ -53,7 +53,7 @@ if grid.run:
 TV, CONCENTRATION, NONE = claim.PRIORS.values()
 flowers = records.table(claim.flowers()).sort_values("parts", kind="stable")
 four = where(flowers, parts=4)
-critters, birds = records.table(claim.critters()), records.table(plan.priors_in_fast("cub"))
+critters, birds = records.table(claim.critters()), records.table(claim.birds())
 best, changed = records.table(claim.best_weights()), records.table(claim.dependence())
 
 
@@ -74,17 +74,22 @@ if grid.is_asked_for:
 # ## The verdict
 
 # %% tags=["remove-input"]
-tell(f"""**The paper is right about concentration**, at its published weight. {headline.priors()}
-On drawn creatures, concentration never finds the two wings. But on Flowers the blame lies with that
-weight: at a hundredth of it, concentration's IoU is level with total variation's.
+tell(f"""**The paper is right that concentration loses parts that are in pieces**, at its published
+weight. {headline.priors()} On drawn creatures it never finds the two wings, and on birds it finds
+them less often than total variation. But on Flowers the blame lies with that weight: at a hundredth
+of it, concentration's IoU is level with total variation's.
 
-**Total variation keeps the parts on the object.** With no prior, only
-{mean(four, "on_object", prior=NONE)}% of an average part lies on the flower. With total variation,
+**Total variation keeps the parts on the flower.** With no prior, only
+{mean(four, "on_object", prior=NONE)}% of an average part lies on it. With total variation,
 {mean(four, "on_object", prior=TV)}% does.
 
 **Its gain in IoU over no prior is fragile.** At the published weight it often gives some of the
 flower away, and five seeds show no clear gain at any K. With the equations' modulation, a k-means
-start or no augmentation, training *without* a prior is clearly better.""")
+start or no augmentation, training *without* a prior is clearly better.
+
+**On birds, concentration does better overall**, against the paper. It keeps the parts off the
+scenery, which total variation mostly fails to do, and it classifies better. But our training on
+birds is much shorter than the paper's.""")
 
 # %% [markdown]
 # ## The same photos under each prior
@@ -114,12 +119,12 @@ figures.show(
 
 # %% tags=["remove-input"]
 marks = {
-    "paper, in full": headline.published("flowers").foreground_iou,
-    "paper, frozen": headline.published("flowers", headline.TABLE_C).foreground_iou,
+    name: headline.published("flowers", method)[["foreground_iou"]]
+    for name, method in headline.SOURCES.items()
 }
 chart = charts.seeds(charts.by_metric(flowers, ["foreground_iou"]), "parts", hue="prior")
 figures.show(
-    charts.with_published(chart, marks),
+    charts.with_published(chart, marks, charts.FIRST_OF_THREE),
     f"Flowers. {charts.DOTS} The paper's runs use total variation.",
     alt="At each K, concentration lies far to the left. The seeds of total variation scatter from "
     "about 40 to the paper's figure, and overlap those of no prior.",
@@ -160,15 +165,35 @@ show(summary(critters, ["prior"], TRUE_PARTS).drop(columns="seeds"))
 tell(f"""Total variation's lead over concentration is {lead(critters, CONCENTRATION, "iou_wings")}
 on the wings, but only {lead(critters, CONCENTRATION, "iou_tail")} on the tail. So being *in pieces*
 is what concentration cannot bear; on length we find no clear difference. Under every prior, some
-seeds miss the head or the body altogether.
+seeds miss the head or the body altogether.""")
 
-CUB marks each wing and leg of a real bird. Where the two are far apart, we count how often one part
-holds both. **These runs are not in the paper's setting**, which we have not run on birds. They use
-`fast` at the paper's weights and rates: ViT-S at 224 px, from k-means, with `per_part` modulation
-and eight parts. Concentration loses the wings here too. But total variation does no better on the
-legs, and training without a prior has the most of both, and the best NMI, which measures how well
-the parts follow the keypoints. The coarse grid may be to blame, or `per_part`.""")
-show(summary(birds, ["prior"], ["shared_wings", "shared_legs", "nmi"]).drop(columns="seeds"))
+# %% [markdown]
+# ## Real birds
+#
+# CUB marks *keypoints* on each bird, among them each wing and leg. Where the two are far apart, we
+# count how often one part holds both. *NMI* measures how well the parts follow all the keypoints.
+# These runs have the paper's 518 px, but [only 500 training photos](results.ipynb#on-birds).
+
+# %% tags=["remove-input"]
+tell(gallery.note("cub"))
+figures.show(
+    gallery.draw("cub"),
+    "Eight parts on birds, by the models of seed 0. *Worst* goes by keypoints that total variation "
+    "leaves to the background. Photos: CUB-200-2011.",
+    alt="Total variation follows spread wings to their tips, but often has a part on the scenery. "
+    "Concentration stays on the bird and drops the outer wings. No prior colours everything.",
+)
+OF_BIRDS = ["shared_wings", "shared_legs", "covered", "nmi", "top1"]
+show(summary(birds, ["parts", "prior"], OF_BIRDS).drop(columns="seeds"))
+tell(f"""**The wings bear the paper out.** Total variation joins them more often than concentration
+in every seed, by {lead(birds, CONCENTRATION, "shared_wings", parts=8)} at K=8. But so does
+training without a prior, on average: it is concentration that loses them, and no prior is needed to
+join them. The legs show less of this. Concentration nearly always joins them in five runs of six.
+
+**The rest does not.** In five of total variation's six runs, the parts cover over four fifths of
+the photo, because some of them have taken the scenery. Under concentration they never cover a
+third. Its NMI is higher on average, and at K=8 in every seed. Its top-1 is about ten points higher.
+Against no prior, total variation gains in top-1, but not clearly in NMI.""")
 
 # %% [markdown]
 # ## What it depends on
@@ -207,8 +232,9 @@ would have covered too much, as in the paper's setting, and harms where they wou
 # %% [markdown]
 # ## Limits
 #
-# - We have not run the paper's birds, at 518 px, nor PartImageNet, where it reports total
-#   variation's largest gain. A finer grid makes total variation cheaper for a thin part.
+# - On birds we take a twelfth of the paper's steps, on a quarter of its classes. Longer training
+#   may clear the scenery, so those runs do not refute the paper's figures.
+# - We have not run PartImageNet, where the paper reports total variation's largest gain.
 # - Our backbone is frozen, and a photo has one fixed pair of views. The paper also trains the
 #   backbone's tokens, and augments afresh in each step.
 # - We tuned the weights only on Flowers at K=4, so a lighter concentration may well find wings.

@@ -12,7 +12,7 @@
 # %% [markdown]
 # # Appendix: more ablations
 #
-# These three studies stand behind [the ablation](ablation.ipynb). Only the first is in the paper's
+# These three studies stand behind [the ablation](ablation.ipynb). The first two are in the paper's
 # setting. Brackets after a difference hold its 95% interval over the seeds.
 #
 # *This chapter reads the recorded runs, so it works only in a clone of pdisco.*
@@ -24,7 +24,7 @@ find_recorded_runs()
 import pandas as pd
 
 from experiments import charts, claim, grid, records, reproduce
-from experiments.summaries import paired, show, signed, summary, tell, where
+from experiments.summaries import NAMES, paired, show, signed, summary, tell, where
 from pdisco.display import figures
 
 figures.use_style()
@@ -62,41 +62,46 @@ show(table.join(by_seed.add_prefix("IoU, seed ")))
 # %% [markdown]
 # ## Leaving one thing out
 #
-# This is the paper's Table 2 on CUB, with 16 parts and 3 seeds, but **not in the paper's setting**.
-# Its figures are for a ViT-B at 518 px on 200 classes. Ours are for the `fast` recipe at the
-# paper's weights and rates: a ViT-S at 224 px on 50 classes, from k-means, with `per_part`
-# modulation. In that setting total variation wears small parts away before anything is left out, so
-# we also run it at a tenth of its weight.
+# This is the paper's Table 2: CUB with 16 parts, and one thing left out at a time. We have three
+# seeds of [our shorter training on 50 classes](results.ipynb#on-birds), with a frozen backbone. The
+# paper has one run on all 200, and does not leave out the classification loss.
 
 # %% tags=["remove-input"]
-METRICS = ["nmi", "ari", "keypoint_error", "top1"]
-changes = paired(grid.Grid().rows("leave_one_out"), "left out", "nothing", ["base"])
-figures.show(
-    charts.seeds(charts.by_metric(changes, METRICS[:3]), "left out", "base", difference=True),
-    f"The change from the full model with the same seed. {charts.DOTS}",
-    alt="For each thing left out, points for the change in each metric around a rule at zero.",
-)
+METRICS = ["nmi", "top1"]
+changes = paired(records.table(claim.leave_one_out()), "left out", "nothing")
 published = reproduce.table_2(METRICS)
-nmi = changes.pivot_table("nmi", "left out", "base", sort=False)
-nmi["the paper"] = published.nmi - published.nmi["nothing"]
-show(nmi.rename_axis("Δ NMI without"))
-heavy, light = (where(changes, base=base).set_index("left out").nmi for base in grid.BASES)
-tell(f"""At its full weight, total variation is the trouble here, against the paper: leaving it out
-changes NMI by {signed(heavy["total variation"])}. Foreground presence does most to hold it back,
-and leaving that out changes NMI by {signed(heavy["foreground presence"])}. The authors' `joint`
-modulation changes it by {signed(heavy["(joint modulation)"])}, which fits
-[what it does on Flowers](modulation.ipynb#why-equation-5-collapses).
+published -= published.loc["nothing"]
+chart = charts.seeds(charts.by_metric(changes, ["nmi"]), "left out", difference=True)
+figures.show(
+    charts.with_published(chart, {"the paper": published[["nmi"]]}),
+    f"The change from the full model with the same seed. {charts.DOTS}",
+    alt="Equivariance and foreground presence lie far left of zero, near the paper's marks. Gumbel "
+    "noise follows, and the rest lie around zero.",
+)
+ours = changes.groupby("left out", sort=False)[METRICS].mean()
+columns = {
+    f"Δ {NAMES[metric]}, {whose}": table[metric].reindex(ours.index)
+    for metric in METRICS
+    for whose, table in (("ours", ours), ("paper", published))
+}
+show(pd.DataFrame(columns))
+nmi, top1 = (changes.groupby("left out")[metric].agg(signed) for metric in METRICS)
+tell(f"""**The two losses that matter most are the paper's two.** Without equivariance, NMI changes
+by {nmi["equivariance"]}, and without foreground presence by {nmi["foreground presence"]}. Gumbel
+noise comes third, at {nmi["Gumbel noise"]}. Three seeds cannot tell any other change in NMI from
+zero. That includes total variation, at {nmi["total variation"]}, and even the *classification*
+loss, at {nmi["classification"]}: the parts owe little to the labels.
 
-With the lighter prior, equivariance matters most, as it does in the paper: leaving it out changes
-NMI by {signed(light["equivariance"])}. Leaving out the *classification* loss then changes it by
-only {signed(light["classification"])}.""")
+As in the paper, top-1 falls without total variation or part dropout. But without the modulation it
+*rises*, by {top1["modulation"]}, where the paper has its largest fall. We have not tested whether
+our short training is the cause.""")
 
 # %% [markdown]
 # ## On a ResNet's features
 #
 # The paper holds that a CNN, whose features are not grouped by meaning, does need concentration.
 # Our ResNet-50 is frozen, unlike PDiscoNet's, so this tests its features and not what it could
-# learn. These runs also use `fast` at the paper's weights and rates, and are scored on Flowers'
+# learn. These runs use `fast` at the paper's weights and rates, and are scored on Flowers'
 # validation photos. We did not sweep the weights for this network.
 
 # %% tags=["remove-input"]
@@ -119,7 +124,8 @@ show(summary(grid.Grid().rows("resnet"), ["prior"], ["foreground_iou", "top1", "
 # | `priors` | the three priors, from a random start and from k-means |
 # | `sweep`, `best` | both weights over four orders of magnitude, and then each at its best |
 # | `longer` | the priors with `joint` modulation and a schedule of the paper's shape |
-# | `leave_one_out`, `resnet` | the two studies above |
+# | `leave_one_out` | each thing left out, at total variation's full weight and at a tenth of it |
+# | `resnet` | the three priors on a ResNet |
 #
 # The book records few of these runs. All six are over a hundred, and
 # `-p studies "priors, sweep"` picks some. The recipe is `fast`

@@ -69,8 +69,7 @@ explorer("critters")
 
 # %% tags=["remove-input"]
 if gallery.photos("cub"):
-    tell("""**Birds**, from CUB-200-2011 by Wah, Branson, Welinder, Perona and Belongie. These three
-models are [not in the paper's setting](ablation.ipynb#wings-and-tails).""")
+    tell("**Birds**, from CUB-200-2011 by Wah, Branson, Welinder, Perona and Belongie.")
     display(explorer("cub"))
 
 # %% [markdown]

@@ -53,8 +53,9 @@ figures.show(
 tell(f"""{headline.reproduced()} So a good seed comes close to the paper, but
 [not every seed is good](results.ipynb).""")
 tell(f"""The paper's weaker demand, *total variation*, does beat the older one, *concentration*,
-at their published weights. {headline.priors()} But its lead
+on flowers at their published weights. {headline.priors()} But its lead
 [hangs on those weights, the seed and the setting](ablation.ipynb).""")
+tell(headline.priors_on_birds())
 tell(f"""{headline.flowers()} It made the picture above. But it owes its parts to *k-means*, a plain
 clustering of the patches that needs no training, and hardly to the paper's losses.""")
 

@@ -12,8 +12,8 @@
 # %% [markdown]
 # # Results
 #
-# Does the paper hold up on two CPU cores? This chapter first repeats its training on Flowers, and
-# then scores `fast`, our own quicker variant. Every figure of ours is read from the
+# Does the paper hold up on two CPU cores? This chapter first repeats its training on flowers and
+# birds, and then scores `fast`, our own quicker variant. Every figure of ours is read from the
 # [recorded runs](../book/manual/benchmarks.md#the-recorded-results), and ± is the standard
 # deviation over seeds.
 #
@@ -46,11 +46,8 @@ show(headline.reproduction_table("top1").rename_axis("top-1"))
 # %% tags=["hide-input"]
 repeated = headline.reproduction_rows()
 ours = where(repeated, method=reproduction.FROZEN)
-marks = {
-    "paper, frozen": headline.published("flowers", headline.TABLE_C),
-    "paper, in full": headline.published("flowers"),
-    "k-means alone": where(repeated, method=reproduction.KMEANS).groupby("parts").mean(True),
-}
+marks = {name: headline.published("flowers", method) for name, method in headline.SOURCES.items()}
+marks["k-means alone"] = where(repeated, method=reproduction.KMEANS).groupby("parts").mean(True)
 figures.show(
     charts.beside_published(ours, marks, "foreground_iou"),
     "Every seed of ours, beside the paper's single runs.",
@@ -123,6 +120,29 @@ parts hang on the seed just as much. Half precision moves no run's IoU by more t
 {records.device_of(reproduction.on_a_gpu())}.""")
 
 # %% [markdown]
+# ### On birds
+#
+# CUB has 200 species of bird, with *keypoints* such as the beak marked on each photo. [NMI and
+# ARI](../book/manual/datasets.md#metrics) say how well the parts agree with those. The keypoint
+# error is how badly the parts predict them, so lower is better.
+#
+# We keep the paper's backbone, 518 px and 28 epochs. To fit two cores, we take the first 50
+# classes, train on ten photos of each, and compute the features in bfloat16. That makes 420 steps,
+# against the paper's 5,200 or so. We score all 1,389 test photos of those classes with three seeds.
+# So the rows are a guide and not a contest.
+
+# %% tags=["hide-input"]
+show(headline.birds_beside_published(["nmi", "ari", "keypoint_error", "top1"]))
+
+# %% [markdown]
+# With 16 parts, our NMI is within the seeds' spread of the paper's frozen run. With 8 it falls well
+# short, and so does top-1 at both. K-means alone again beats the training, on all three measures.
+#
+# In most of these runs [a part takes the scenery](ablation.ipynb#real-birds). In those that we
+# looked at, the background has settled on the black corners that the augmentation leaves, which is
+# all that the background presence loss asks for.
+
+# %% [markdown]
 # ## Our quicker variant on Flowers
 #
 # `fast` takes a smaller backbone, starts from k-means and trains for seconds. We chose its defaults
@@ -152,10 +172,8 @@ show(scored.add_prefix("IoU, ").join(theirs))
 # %% [markdown]
 # ## Our quicker variant on birds
 #
-# CUB has 200 species of bird, with *keypoints* such as the beak marked on each photo. The [keypoint
-# error](../book/manual/datasets.md#metrics) is how badly the parts predict those. The paper uses
-# all the classes, and the table says how many we use. Fewer classes make top-1 easier, so the rows
-# are a guide and not a contest. For the keypoint error, lower is better.
+# These runs train on all the training photos of their classes. Fewer classes than the paper's make
+# top-1 easier.
 
 # %% tags=["hide-input"]
 show(headline.beside_published("cub", ["nmi", "ari", "keypoint_error", "top1"]))
@@ -255,8 +273,9 @@ show(flagged.T.rename_axis("flag"))
 # %% [markdown]
 # ## Recap
 #
-# - The paper's accuracy reproduces, and a good seed comes close to its IoU. But some find only the
-#   heart of the flower, so one run says little.
+# - On Flowers the paper's accuracy reproduces, and a good seed comes close to its IoU. But some
+#   find only the heart of the flower, so one run says little.
+# - On birds, a much shorter training than the paper's nears its NMI only with 16 parts.
 # - K-means on the same features has a higher IoU than any run of the method. That score rewards
 #   the backbone; what the method adds is a classifier that rests on the parts.
 # - `fast` scores well for the same reason. To study the losses, use `recipe=frozen`, as

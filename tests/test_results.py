@@ -110,6 +110,20 @@ def test_the_reading_of_the_reproduction_follows_from_the_rows():
     assert (poor.groupby("parts").loss.mean() < others.groupby("parts").loss.mean()).all()
 
 
+def test_the_reading_of_the_birds_follows_from_the_rows():
+    rows, paper = records.table(reproduction.birds()), headline.published("cub", headline.TABLE_C)
+    ours, kmeans = (
+        where(rows, method=method).groupby("parts")[["nmi", "ari", "keypoint_error", "top1"]]
+        for method in (reproduction.FROZEN, reproduction.KMEANS)
+    )
+    assert ours.min().nmi[16] < paper.nmi[16] < ours.max().nmi[16]
+    assert ours.max().nmi[8] < paper.nmi[8] - 5
+    assert (ours.max().top1 < paper.top1[[8, 16]] - 10).all()
+    gain = kmeans.mean() - ours.mean()
+    assert gain[["nmi", "ari"]].min(axis=None) > 0 > gain.keypoint_error.max()
+    assert set(zip(rows.classes, rows.n_train, rows.n_test, strict=True)) == {(50, 500, 1389)}
+
+
 def test_the_defaults_follow_from_the_rows():
     pairs = records.table(reproduction.pairs())
     assert reproduction.fewest_good_pairs(pairs) == Config(recipe="frozen").pairs

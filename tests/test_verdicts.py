@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 import torch
 
-from experiments import RESULTS, claim, gallery, plan, pulls, records, subsets
-from experiments.grid import BASES, Grid
+from experiments import RESULTS, claim, gallery, pulls, records, reproduce, subsets
+from experiments.grid import Grid
 from experiments.summaries import interval, paired, where
 from helpers import TINY
 from pdisco import Config
@@ -41,16 +41,32 @@ def test_on_flowers(parts):
 
 
 def test_on_wings_and_tails():
-    critters, birds = records.table(claim.critters()), records.table(plan.priors_in_fast("cub"))
+    critters = records.table(claim.critters())
     assert where(critters, prior=CONCENTRATION).iou_wings.max() < 1
     assert outcome(leads(critters, CONCENTRATION, "iou_wings")) == "wins"
     assert outcome(leads(critters, CONCENTRATION, "iou_tail")) == "unclear"
     assert (critters.groupby("prior")[["iou_head", "iou_body"]].min() < 2).all(axis=None)
-    assert outcome(leads(birds, CONCENTRATION, "shared_wings")) == "wins"
-    assert outcome(leads(birds, CONCENTRATION, "shared_legs")) != "wins"
-    assert set(birds.groupby("prior")[["nmi", "shared_wings", "shared_legs"]].mean().idxmax()) == {
-        NONE
-    }
+
+
+@pytest.mark.parametrize("parts", [8, 16])
+def test_on_birds_at_each_k(parts):
+    rows = where(records.table(claim.birds()), parts=parts)
+    means = rows.groupby("prior").mean(numeric_only=True)
+    assert leads(rows, CONCENTRATION, "shared_wings").min() > 0
+    assert means.shared_wings.idxmin() == means.nmi.drop(NONE).idxmax() == CONCENTRATION
+    assert parts == 16 or leads(rows, CONCENTRATION, "nmi").max() < 0
+    assert outcome(leads(rows, CONCENTRATION, "top1")) == "loses"
+    assert leads(rows, CONCENTRATION, "top1").mean() == pytest.approx(-10, abs=1)
+    assert outcome(leads(rows, NONE, "top1")) == "wins"
+    assert outcome(leads(rows, NONE, "nmi")) == "unclear"
+
+
+def test_on_the_birds_legs_and_scenery():
+    rows = records.table(claim.birds())
+    tv, concentration = where(rows, prior=TV), where(rows, prior=CONCENTRATION)
+    assert len(tv) == len(concentration) == 6
+    assert (concentration.shared_legs > 80).sum() == (tv.covered > 80).sum() == 5
+    assert concentration.covered.max() < 100 / 3
 
 
 def test_on_the_weights():
@@ -106,14 +122,24 @@ def test_the_birds_differ_from_the_recipe_only_in_photos_and_precision(monkeypat
     assert (subset.test, subset.pairs) == (cub.test, cub.pairs)
 
 
-def test_on_the_appendixs_other_settings():
+def test_on_the_resnet():
     assert Grid().rows("resnet").groupby("prior").foreground_iou.mean().idxmin() == CONCENTRATION
-    changes = paired(Grid().rows("leave_one_out"), "left out", "nothing", ["base"])
-    heavy, light = (where(changes, base=base).groupby("left out").nmi.mean() for base in BASES)
-    assert light.idxmin() == "equivariance"
-    assert abs(light["classification"]) < 2
-    assert heavy["(joint modulation)"] > 10
-    assert (heavy.idxmax(), heavy.idxmin()) == ("total variation", "foreground presence")
+
+
+def test_on_leaving_one_thing_out():
+    changes = paired(records.table(claim.leave_one_out()), "left out", "nothing")
+    ours, paper = changes.groupby("left out"), reproduce.table_2(["nmi", "top1"])
+    clear = ["equivariance", "foreground presence", "Gumbel noise"]
+    assert ours.nmi.mean().nsmallest(3).index.tolist() == clear
+    assert paper.nmi.nsmallest(2).index.tolist() == clear[:2]
+    outcomes = ours.nmi.agg(outcome)
+    assert outcomes[outcomes != "unclear"].to_dict() == dict.fromkeys(clear, "loses")
+    top1 = ours.top1.agg(outcome)
+    for name in ("total variation", "part dropout"):
+        assert top1[name] == "loses"
+        assert paper.top1[name] < paper.top1["nothing"]
+    assert top1["modulation"] == "wins"
+    assert paper.top1.idxmin() == "modulation"
 
 
 def test_on_why_per_part_collapses():
