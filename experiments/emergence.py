@@ -29,7 +29,7 @@ from pdisco.storage import identity, provenance
 from pdisco.training import epochs, preparation
 
 FOLDER, FRAMES, SIDE = "emergence", 32, 224
-SETTINGS = claim.SETTINGS | {"flowers": claim.ON_VALIDATION}
+SETTINGS = {"flowers": claim.ON_VALIDATION, "critters": claim.SETTINGS["critters"]}
 EVERY_LOSS = "every loss"
 OTHER_LOSSES = [name for name in identity.FIRST_LOSSES if name not in PRIORS.values()]
 RUNS: dict[str, dict[str, Any]] = {

@@ -85,12 +85,13 @@ def priors() -> str:
 
 def priors_on_birds() -> str:
     means = where(records.table(claim.birds()), parts=8).groupby("prior").mean(numeric_only=True)
-    tv, concentration = (means.loc[claim.PRIORS[prior]] for prior in ("tv", "concentration"))
+    tv, concentration, none = (means.loc[prior] for prior in claim.PRIORS.values())
     return (
         f"On CUB's birds with eight parts, two wings that lie far apart share a part in "
-        f"{tv.shared_wings:.0f}% of photos under total variation and "
-        f"{concentration.shared_wings:.0f}% under concentration. But in our short training, "
-        f"concentration classifies better: {concentration.top1:.1f} against {tv.top1:.1f}."
+        f"{tv.shared_wings:.0f}% of photos under total variation, "
+        f"{concentration.shared_wings:.0f}% under concentration and {none.shared_wings:.0f}% with "
+        f"no prior. But in our short training on a subset of CUB, concentration has the best "
+        f"top-1: {concentration.top1:.1f}, against {tv.top1:.1f} under total variation."
     )
 
 

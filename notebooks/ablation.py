@@ -75,9 +75,9 @@ if grid.is_asked_for:
 
 # %% tags=["remove-input"]
 tell(f"""**The paper is right that concentration loses parts that are in pieces**, at its published
-weight. {headline.priors()} On drawn creatures it never finds the two wings, and on birds it finds
-them less often than total variation. But on Flowers the blame lies with that weight: at a hundredth
-of it, concentration's IoU is level with total variation's.
+weight. On drawn creatures it never finds the two wings, and on birds it puts both wings in one part
+less often than total variation does. {headline.priors()} But there the blame lies with that weight:
+at a hundredth of it, concentration's IoU is level with total variation's.
 
 **Total variation keeps the parts on the flower.** With no prior, only
 {mean(four, "on_object", prior=NONE)}% of an average part lies on it. With total variation,
@@ -87,9 +87,8 @@ of it, concentration's IoU is level with total variation's.
 flower away, and five seeds show no clear gain at any K. With the equations' modulation, a k-means
 start or no augmentation, training *without* a prior is clearly better.
 
-**On birds, concentration does better overall**, against the paper. It keeps the parts off the
-scenery, which total variation mostly fails to do, and it classifies better. But our training on
-birds is much shorter than the paper's.""")
+**On birds, concentration classifies better and covers far less scenery**, which goes against the
+paper. But our training on birds is much shorter than the paper's.""")
 
 # %% [markdown]
 # ## The same photos under each prior
@@ -172,28 +171,32 @@ seeds miss the head or the body altogether.""")
 #
 # CUB marks *keypoints* on each bird, among them each wing and leg. Where the two are far apart, we
 # count how often one part holds both. *NMI* measures how well the parts follow all the keypoints.
-# These runs have the paper's 518 px, but [only 500 training photos](results.ipynb#on-birds).
+# These runs have the paper's 518 px, but [only 500 training photos](results.ipynb#on-birds) of 50
+# species, and so a twelfth of its steps.
 
 # %% tags=["remove-input"]
 tell(gallery.note("cub"))
 figures.show(
     gallery.draw("cub"),
-    "Eight parts on birds, by the models of seed 0. *Worst* goes by keypoints that total variation "
-    "leaves to the background. Photos: CUB-200-2011.",
+    "Eight parts on birds, by the models of seed 0. In the worst photo, total variation leaves the "
+    "most keypoints to the background. The photos are from CUB-200-2011.",
     alt="Total variation follows spread wings to their tips, but often has a part on the scenery. "
-    "Concentration stays on the bird and drops the outer wings. No prior colours everything.",
+    "Concentration stays on the bird and drops the outer wings. Without a prior, the parts cover "
+    "nearly the whole photo.",
 )
 OF_BIRDS = ["shared_wings", "shared_legs", "covered", "nmi", "top1"]
 show(summary(birds, ["parts", "prior"], OF_BIRDS).drop(columns="seeds"))
-tell(f"""**The wings bear the paper out.** Total variation joins them more often than concentration
-in every seed, by {lead(birds, CONCENTRATION, "shared_wings", parts=8)} at K=8. But so does
-training without a prior, on average: it is concentration that loses them, and no prior is needed to
-join them. The legs show less of this. Concentration nearly always joins them in five runs of six.
+tell(f"""**The wings bear the paper out.** They share a part more often under total variation than
+under concentration in every seed, by {lead(birds, CONCENTRATION, "shared_wings", parts=8)} at K=8.
+But training without a prior also beats concentration here, on average: the wings share a part
+unless concentration stops them. The legs mostly share one under concentration too, in five of its
+six runs.
 
 **The rest does not.** In five of total variation's six runs, the parts cover over four fifths of
 the photo, because some of them have taken the scenery. Under concentration they never cover a
-third. Its NMI is higher on average, and at K=8 in every seed. Its top-1 is about ten points higher.
-Against no prior, total variation gains in top-1, but not clearly in NMI.""")
+third, though at K=16 its worst part also lies mostly off the bird. Its top-1 is about ten points
+higher. Its NMI is higher in all three seeds at K=8, and about level at K=16. Against no prior,
+total variation gains in top-1, but not clearly in NMI.""")
 
 # %% [markdown]
 # ## What it depends on
@@ -232,8 +235,8 @@ would have covered too much, as in the paper's setting, and harms where they wou
 # %% [markdown]
 # ## Limits
 #
-# - On birds we take a twelfth of the paper's steps, on a quarter of its classes. Longer training
-#   may clear the scenery, so those runs do not refute the paper's figures.
+# - We have not tested whether longer training clears the birds' scenery, so our short runs do not
+#   refute the paper's figures.
 # - We have not run PartImageNet, where the paper reports total variation's largest gain.
 # - Our backbone is frozen, and a photo has one fixed pair of views. The paper also trains the
 #   backbone's tokens, and augments afresh in each step.

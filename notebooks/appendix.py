@@ -65,6 +65,9 @@ show(table.join(by_seed.add_prefix("IoU, seed ")))
 # This is the paper's Table 2: CUB with 16 parts, and one thing left out at a time. We have three
 # seeds of [our shorter training on 50 classes](results.ipynb#on-birds), with a frozen backbone. The
 # paper has one run on all 200, and does not leave out the classification loss.
+#
+# Even with every loss, our parts cover nearly the whole photo. NMI looks only at keypoints and
+# misses that, so this test says little about the losses that should clear the scenery.
 
 # %% tags=["remove-input"]
 METRICS = ["nmi", "top1"]
@@ -84,17 +87,18 @@ columns = {
     for metric in METRICS
     for whose, table in (("ours", ours), ("paper", published))
 }
-show(pd.DataFrame(columns))
+show(pd.DataFrame(columns).round(1) + 0.0)  # Adding zero turns −0.0 into 0.0.
 nmi, top1 = (changes.groupby("left out")[metric].agg(signed) for metric in METRICS)
-tell(f"""**The two losses that matter most are the paper's two.** Without equivariance, NMI changes
-by {nmi["equivariance"]}, and without foreground presence by {nmi["foreground presence"]}. Gumbel
-noise comes third, at {nmi["Gumbel noise"]}. Three seeds cannot tell any other change in NMI from
-zero. That includes total variation, at {nmi["total variation"]}, and even the *classification*
-loss, at {nmi["classification"]}: the parts owe little to the labels.
+tell(f"""**For NMI, the same two losses matter most as in the paper.** Without equivariance it
+changes by {nmi["equivariance"]}, and without foreground presence by {nmi["foreground presence"]}.
+Our third is Gumbel noise, at {nmi["Gumbel noise"]}; the paper's is entropy. Three seeds cannot tell
+any other change in NMI from zero. That includes total variation, at {nmi["total variation"]}, and
+even the *classification* loss, at {nmi["classification"]}. On flowers, by contrast,
+[the parts shrink to dots](emergence.ipynb#leave-a-loss-out) without the labels.
 
-As in the paper, top-1 falls without total variation or part dropout. But without the modulation it
-*rises*, by {top1["modulation"]}, where the paper has its largest fall. We have not tested whether
-our short training is the cause.""")
+As in the paper, top-1 falls without total variation or part dropout. Unlike the paper's, it does
+not fall without equivariance. And without the modulation it *rises*, by {top1["modulation"]}, where
+the paper has its largest fall. We have not tested whether our short training is the cause.""")
 
 # %% [markdown]
 # ## On a ResNet's features

@@ -95,7 +95,8 @@ tell(f"""- **Without classification** the parts shrink to dots (IoU {iou("no cla
 - **Without equivariance** ({iou("no equivariance")}) **or orthogonality**
   ({iou("no orthogonality")}) the parts first cover the flower, and then lose its outer petals.
 - **Without entropy** ({iou("no entropy")}) **or foreground presence**
-  ({iou("no foreground presence")}) little changes here.""")
+  ({iou("no foreground presence")}) little changes here. With 16 parts on birds, foreground
+  presence [matters a lot](appendix.ipynb#leaving-one-thing-out).""")
 
 # %% [markdown]
 # ## The critters are harder

@@ -127,20 +127,21 @@ parts hang on the seed just as much. Half precision moves no run's IoU by more t
 # error is how badly the parts predict them, so lower is better.
 #
 # We keep the paper's backbone, 518 px and 28 epochs. To fit two cores, we take the first 50
-# classes, train on ten photos of each, and compute the features in bfloat16. That makes 420 steps,
-# against the paper's 5,200 or so. We score all 1,389 test photos of those classes with three seeds.
-# So the rows are a guide and not a contest.
+# classes, train on ten photos of each, and compute the features in bfloat16. With so few photos,
+# the epochs make 420 steps, against the paper's 5,200 or so. We score all 1,389 test photos of
+# those classes, with three seeds. So our rows are not directly comparable with the paper's.
 
 # %% tags=["hide-input"]
 show(headline.birds_beside_published(["nmi", "ari", "keypoint_error", "top1"]))
 
 # %% [markdown]
 # With 16 parts, our NMI is within the seeds' spread of the paper's frozen run. With 8 it falls well
-# short, and so does top-1 at both. K-means alone again beats the training, on all three measures.
+# short. Our top-1 is over ten points lower at both K, even with fewer classes. On average, k-means
+# alone beats the training on NMI, ARI and keypoint error.
 #
-# In most of these runs [a part takes the scenery](ablation.ipynb#real-birds). In those that we
-# looked at, the background has settled on the black corners that the augmentation leaves, which is
-# all that the background presence loss asks for.
+# In most of these runs [a part takes the scenery](ablation.ipynb#real-birds). In the three of those
+# whose training views we looked at, the background has settled on the black corners that the
+# augmentation leaves. One such corner is enough to satisfy the background presence loss.
 
 # %% [markdown]
 # ## Our quicker variant on Flowers
@@ -275,7 +276,8 @@ show(flagged.T.rename_axis("flag"))
 #
 # - On Flowers the paper's accuracy reproduces, and a good seed comes close to its IoU. But some
 #   find only the heart of the flower, so one run says little.
-# - On birds, a much shorter training than the paper's nears its NMI only with 16 parts.
+# - On birds, our short training nears the paper's frozen NMI with 16 parts, but not with 8. Its
+#   top-1 is far lower, and a part usually takes the scenery.
 # - K-means on the same features has a higher IoU than any run of the method. That score rewards
 #   the backbone; what the method adds is a classifier that rests on the parts.
 # - `fast` scores well for the same reason. To study the losses, use `recipe=frozen`, as

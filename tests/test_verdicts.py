@@ -53,8 +53,13 @@ def test_on_birds_at_each_k(parts):
     rows = where(records.table(claim.birds()), parts=parts)
     means = rows.groupby("prior").mean(numeric_only=True)
     assert leads(rows, CONCENTRATION, "shared_wings").min() > 0
-    assert means.shared_wings.idxmin() == means.nmi.drop(NONE).idxmax() == CONCENTRATION
-    assert parts == 16 or leads(rows, CONCENTRATION, "nmi").max() < 0
+    assert means.shared_wings.idxmin() == means.top1.idxmax() == CONCENTRATION
+    if parts == 8:
+        assert leads(rows, CONCENTRATION, "nmi").max() < 0
+    else:
+        assert abs(leads(rows, CONCENTRATION, "nmi").mean()) < 2
+        assert where(rows, prior=CONCENTRATION).least_on_object.max() < 50
+        assert where(rows, prior=TV).covered.min() > 95
     assert outcome(leads(rows, CONCENTRATION, "top1")) == "loses"
     assert leads(rows, CONCENTRATION, "top1").mean() == pytest.approx(-10, abs=1)
     assert outcome(leads(rows, NONE, "top1")) == "wins"
@@ -131,13 +136,15 @@ def test_on_leaving_one_thing_out():
     ours, paper = changes.groupby("left out"), reproduce.table_2(["nmi", "top1"])
     clear = ["equivariance", "foreground presence", "Gumbel noise"]
     assert ours.nmi.mean().nsmallest(3).index.tolist() == clear
-    assert paper.nmi.nsmallest(2).index.tolist() == clear[:2]
+    assert paper.nmi.nsmallest(3).index.tolist() == [*clear[:2], "entropy"]
     outcomes = ours.nmi.agg(outcome)
     assert outcomes[outcomes != "unclear"].to_dict() == dict.fromkeys(clear, "loses")
     top1 = ours.top1.agg(outcome)
     for name in ("total variation", "part dropout"):
         assert top1[name] == "loses"
         assert paper.top1[name] < paper.top1["nothing"]
+    assert ours.top1.mean()["equivariance"] > -0.5
+    assert paper.top1["equivariance"] < paper.top1["nothing"]
     assert top1["modulation"] == "wins"
     assert paper.top1.idxmin() == "modulation"
 
