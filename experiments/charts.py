@@ -79,8 +79,8 @@ def with_published(figure: Figure, marks: Mapping[str, pd.DataFrame], shift: flo
     places = [line + shift for line in range(len(lines))]
     for (name, table), marker in zip(marks.items(), "*x", strict=False):
         scores = table.rename(index=str).reindex(lines)
-        for axes, metric in zip(figure.axes, scores, strict=True):
-            axes.scatter(scores[metric], places, 60, COLOURS[6], marker, label=name, zorder=4)
+        for axes, (_, across) in zip(figure.axes, scores.items(), strict=True):
+            axes.scatter(across, places, 60, COLOURS[6], marker=marker, label=name, zorder=4)
     figure.legends.clear()
     return _one_legend(figure, columns=3)
 
