@@ -96,4 +96,4 @@ def best_weights(results: Path = RESULTS) -> Iterator[Experiment]:
 def dependence() -> Iterator[Experiment]:
     """Flowers at K=4, with one thing changed at a time."""
     for name, changes in CHANGES.items():
-        yield from _priors(["tv", "none"], {"change": name}, **ON_VALIDATION | changes)
+        yield from _priors(["tv", "none"], {"change": name}, SEEDS, **ON_VALIDATION | changes)
