@@ -73,14 +73,14 @@ def seeds(panels: Panels, y: str, hue: str | None = None, difference: bool = Fal
     return _one_legend(figure)
 
 
-def with_published(figure: Figure, marks: Mapping[str, pd.DataFrame], shift: float = 0) -> Figure:
-    """Add single figures to `seeds`, from tables with a row for each line and a column a panel."""
-    lines = [label.get_text() for label in figure.axes[0].get_yticklabels()]
+def with_published(figure: Figure, marks: Mapping[str, pd.Series], shift: float = 0) -> Figure:
+    """Add single figures, indexed by their line's label, to the first panel of `seeds`."""
+    axes = figure.axes[0]
+    lines = [label.get_text() for label in axes.get_yticklabels()]
     places = [line + shift for line in range(len(lines))]
-    for (name, table), marker in zip(marks.items(), "*x", strict=False):
-        scores = table.rename(index=str).reindex(lines)
-        for axes, (_, across) in zip(figure.axes, scores.items(), strict=True):
-            axes.scatter(across, places, 60, COLOURS[6], marker=marker, label=name, zorder=4)
+    for (name, scores), marker in zip(marks.items(), "*x", strict=False):
+        across = scores.rename(index=str).reindex(lines)
+        axes.scatter(across, places, 60, COLOURS[6], marker=marker, label=name, zorder=4)
     figure.legends.clear()
     return _one_legend(figure, columns=3)
 

@@ -118,7 +118,7 @@ figures.show(
 
 # %% tags=["remove-input"]
 marks = {
-    name: headline.published("flowers", method)[["foreground_iou"]]
+    name: headline.published("flowers", method).foreground_iou
     for name, method in headline.SOURCES.items()
 }
 chart = charts.seeds(charts.by_metric(flowers, ["foreground_iou"]), "parts", hue="prior")

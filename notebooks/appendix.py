@@ -76,7 +76,7 @@ published = reproduce.table_2(METRICS)
 published -= published.loc["nothing"]
 chart = charts.seeds(charts.by_metric(changes, ["nmi"]), "left out", difference=True)
 figures.show(
-    charts.with_published(chart, {"the paper": published[["nmi"]]}),
+    charts.with_published(chart, {"the paper": published.nmi}),
     f"The change from the full model with the same seed. {charts.DOTS}",
     alt="Equivariance and foreground presence lie far left of zero, near the paper's marks. Gumbel "
     "noise follows, and the rest lie around zero.",
