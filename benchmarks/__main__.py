@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from benchmarks import probes, sharing
 from benchmarks.probes import FAST, FROZEN, PAPER, machine
 from experiments import RESULTS
-from pdisco.storage import provenance
+from pdisco.storage import runs
 
 FEW, MANY = 102, 1020
 
@@ -89,7 +89,7 @@ def main() -> None:
     for title, measure in [("`frozen`, on ViT-B", frozen), ("`fast`, on ViT-S", fast)]:
         lines += [f"| {title} | Result | Target | Met | From |", "| --- | --- | --- | --- | --- |"]
         lines += [*map(str, measure()), ""]
-    table = "\n".join([*lines, f"Measured on {machine()}, at commit {provenance.commit()}.", ""])
+    table = "\n".join([*lines, f"Measured on {machine()}, at commit {runs.commit()}.", ""])
     print(table)
     (RESULTS / "bench.md").write_text(table, encoding="utf-8")
     sharing.main()

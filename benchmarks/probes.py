@@ -19,13 +19,14 @@ import torch
 
 import pdisco
 from pdisco import Config
+from pdisco._support import retired
 from pdisco.data import Dataset
 from pdisco.data.photos import open_photo
 from pdisco.display.explorer import EXAMPLE_PHOTO
 from pdisco.features import hardware
 from pdisco.features.cache import FeatureCache
-from pdisco.storage import provenance
-from pdisco.training import epochs, kmeans_start, preparation
+from pdisco.storage import runs
+from pdisco.training import trainer
 
 FAST = Config(dataset="flowers", device="cpu")
 FROZEN = FAST.replace(recipe="frozen")
@@ -37,7 +38,7 @@ def machine() -> str:
     info = Path("/proc/cpuinfo").read_text().splitlines() if platform.system() == "Linux" else []
     names = [line.partition(": ")[2] for line in info if "model name" in line]
     cpu = names[0] if names else platform.processor()
-    return f"{cpu}, {provenance.describe(torch.device('cpu'))}, torch {torch.__version__}"
+    return f"{cpu}, {runs.describe(torch.device('cpu'))}, torch {torch.__version__}"
 
 
 def peak_gigabytes() -> float:
@@ -63,13 +64,13 @@ def _flowers(photos: int | None, scored: int) -> Dataset:
 def epoch_by_epoch(config: Config, photos: int | None = None) -> Iterator[Any]:
     """A generator that trains one epoch at each `next`, on the first training photos."""
     dataset = _flowers(photos, scored=1)
-    model = preparation.build_model(config, dataset.classes)
+    model = trainer.build_model(config, dataset.classes)
     accelerator = hardware.accelerator(config)
-    features, batches = preparation.prepare(model, config, dataset, accelerator)
+    features, batches = retired.prepare(model, config, dataset, accelerator)
     if config.prototype_start == "kmeans":
-        start = kmeans_start.from_kmeans(features, dataset.train, config.parts, 0)
+        start = retired.from_kmeans(features, dataset.train, config.parts, 0)
         model.head.prototypes.data = start
-    return epochs.fit(model, batches, len(dataset.train), config, accelerator)
+    return retired.fit(model, batches, len(dataset.train), config, accelerator)
 
 
 def whole_run(config: Config) -> dict[str, float]:
@@ -93,7 +94,7 @@ def first_run(photos: int) -> dict[str, float]:
 
 
 def cached_training(config: Config, photos: int | None = None) -> dict[str, float]:
-    preparation.build_model(config, [])  # Loading the backbone is not timed in any recipe.
+    trainer.build_model(config, [])  # Loading the backbone is not timed in any recipe.
     return {"seconds": _seconds(lambda: list(epoch_by_epoch(config, photos)))}
 
 
@@ -110,7 +111,7 @@ def _one_core_busy() -> Iterator[None]:
 def extraction(config: Config) -> dict[str, float]:
     """Seconds for a view, from JPEG into an empty cache and in timm's forward pass, in turns."""
     train, size = pdisco.data.load("flowers").train, config.image_size
-    backbone = preparation.build_model(config, []).backbone
+    backbone = trainer.build_model(config, []).backbone
     net, augmentation = backbone.at_size(size).net, int(config.recipe == "frozen")
 
     def ours(bfloat16: bool = False) -> float:

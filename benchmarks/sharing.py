@@ -9,7 +9,7 @@ from benchmarks.probes import FROZEN, epoch_by_epoch, machine
 from experiments import RESULTS
 from pdisco import Config
 from pdisco.config import PRIORS
-from pdisco.storage import provenance
+from pdisco.storage import runs
 from pdisco.training import comparison
 
 SHORT = FROZEN.replace(epochs=3)
@@ -32,7 +32,7 @@ def alone(config: Config) -> tuple[float, dict]:
 def line(name: str, grid: list[Config]) -> str:
     together = apart = gap = 0.0
     with TemporaryDirectory() as folder:
-        trainer = comparison.Trainer(Path(folder))
+        trainer = comparison.Runs(Path(folder))
         separate = [alone(config) for config in grid]
         trainer.fit_together(grid)
         for config, (seconds, weights) in zip(grid, separate, strict=True):
@@ -48,9 +48,7 @@ def line(name: str, grid: list[Config]) -> str:
 def main() -> None:
     lines = ["| Grid | Together over apart | From | Largest difference in a weight |"]
     lines += ["| --- | --- | --- | --- |", *(line(name, grid) for name, grid in GRIDS.items())]
-    table = "\n".join(
-        [*lines, "", f"Measured on {machine()}, at commit {provenance.commit()}.", ""]
-    )
+    table = "\n".join([*lines, "", f"Measured on {machine()}, at commit {runs.commit()}.", ""])
     print(table)
     (RESULTS / "bench-sharing.md").write_text(table, encoding="utf-8")
 

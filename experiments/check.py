@@ -7,7 +7,7 @@ from experiments import records
 from experiments.records import Experiment
 from pdisco import PdiscoError
 from pdisco._support.progress import say
-from pdisco.training.comparison import Trainer
+from pdisco.training.comparison import Runs
 
 # In points. Another CPU, or another number of threads, rounds differently.
 TOLERANCE = 0.5
@@ -17,7 +17,7 @@ def check(experiments: list[Experiment], results: Path) -> None:
     """Raises `PdiscoError` if a score has changed, or if a run has no row to compare with."""
     rows, faults = records.read(results), []
     with TemporaryDirectory() as folder:
-        trainer = Trainer(Path(folder))
+        trainer = Runs(Path(folder))
         for experiment in experiments:
             name = f"{experiment.labels}, seed {experiment.config.seed}"
             row = rows.get((experiment.key, trainer.about_the_data(experiment.config)[0]))

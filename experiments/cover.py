@@ -10,7 +10,7 @@ from pdisco.data import views
 from pdisco.data.photos import open_photo
 from pdisco.display import figures, palette
 from pdisco.display.explorer import EXAMPLE_PHOTO
-from pdisco.scoring import refinement
+from pdisco.parts import refine
 
 
 def draw(results: Path) -> None:
@@ -23,7 +23,7 @@ def draw(results: Path) -> None:
         model = packaged.load(head, results)
         square = views.centre_crop(photo, min(photo.size))
         maps = figures.look(model, [photo]).maps[0]
-        labels = refinement.refine(model, square, maps, model.image_size, (side, side))
+        labels = refine.refine(model, square, maps, model.image_size, (side, side))
         small = views.centre_crop(photo, side)
         tinted = palette.overlay(small, palette.coloured(labels, model.head.parts))
         cover.paste(small, (i * (side + gap), 0))

@@ -15,18 +15,20 @@ from PIL import Image
 import pdisco
 from experiments import RESULTS, claim
 from pdisco import Config
-from pdisco._support import files
+from pdisco._support import files, retired
 from pdisco._support.progress import say
 from pdisco.config import PRIORS
 from pdisco.data import views
 from pdisco.data.photos import open_photo
-from pdisco.display import chapters, figures, palette
+from pdisco.display import figures, palette
 from pdisco.display.explorer import EXAMPLE_PHOTO
 from pdisco.features import hardware
 from pdisco.model import attention_maps
-from pdisco.scoring import on_dataset
-from pdisco.storage import identity, provenance
-from pdisco.training import epochs, preparation
+from pdisco.scoring import evaluation
+from pdisco.storage import identity
+from pdisco.storage.runs import commit
+from pdisco.teaching import chapters
+from pdisco.training import trainer
 
 FOLDER, FRAMES, SIDE = "emergence", 32, 224
 SETTINGS = {"flowers": claim.ON_VALIDATION, "critters": claim.SETTINGS["critters"]}
@@ -83,9 +85,9 @@ def record(results: Path) -> None:
 
 def film(config: Config, shown: list[Image.Image]) -> tuple[np.ndarray, dict[str, Any]]:
     dataset = pdisco.data.load(config.dataset)
-    model = preparation.build_model(config, dataset.classes)
+    model = trainer.build_model(config, dataset.classes)
     accelerator = hardware.accelerator(config)
-    features, batches = preparation.prepare(model, config, dataset, accelerator)
+    features, batches = retired.prepare(model, config, dataset, accelerator)
     prototypes, losses = [model.head.prototypes.detach().cpu().clone()], []
 
     def on_step(seen: torch.Tensor) -> None:
@@ -93,8 +95,8 @@ def film(config: Config, shown: list[Image.Image]) -> tuple[np.ndarray, dict[str
         losses.append(seen.tolist())
 
     count = len(dataset.splits(config.split)[0])
-    list(epochs.fit(model, batches, count, config, accelerator, on_step=on_step))
-    metrics = on_dataset.score(model, dataset, config.split, features)
+    list(retired.fit(model, batches, count, config, accelerator, on_step=on_step))
+    metrics = evaluation.score(model, dataset, config.split, features)
     # Every step at first, and ever fewer as the rates fall.
     later = (len(losses) - FRAMES + 1) * np.linspace(0, 1, FRAMES) ** 4
     steps = np.arange(FRAMES) + later.round().astype(int)
@@ -102,7 +104,7 @@ def film(config: Config, shown: list[Image.Image]) -> tuple[np.ndarray, dict[str
     maps = torch.stack([attention_maps(z, prototypes[step]) for step in steps]).numpy()
     # A step's losses are measured before it is taken, so the last frame repeats the one before.
     at_frames = np.array(losses)[steps.clip(max=len(losses) - 1)].T.round(6).tolist()
-    about = {"key": key_of(config), "commit": provenance.commit(), "metrics": metrics}
+    about = {"key": key_of(config), "commit": commit(), "metrics": metrics}
     curves = dict(zip(config.loss_weights, at_frames, strict=True))
     return maps, about | {"steps": steps.tolist(), "losses": curves}
 

@@ -15,9 +15,10 @@ from pdisco._support import files
 from pdisco._support.progress import track
 from pdisco.display import figures
 from pdisco.model import PDiscoFormer
-from pdisco.prediction.one_photo import examine
-from pdisco.scoring import flags
-from pdisco.storage import provenance, weights
+from pdisco.parts import flags
+from pdisco.prediction.predictions import examine
+from pdisco.storage import weights
+from pdisco.storage.runs import commit
 
 FLAGS_FILE = "flags.csv"
 FLAGGED_PHOTOS = 300
@@ -53,7 +54,7 @@ def record_flags(results: Path) -> None:
         photos = figures.spread(pdisco.data.load(name).test, FLAGGED_PHOTOS)
         each = track(photos, len(photos), name)
         found = [examine(model, sample.open(), model.image_size).flags for sample in each]
-        row = {"dataset": name, "commit": provenance.commit(), "photos": len(photos)}
+        row = {"dataset": name, "commit": commit(), "photos": len(photos)}
         row["any flag"] = sum(map(bool, found))
         rows.append(row | {kind: sum(kind in given for given in found) for kind in KINDS})
     files.write(results / FLAGS_FILE, pd.DataFrame(rows).to_csv(index=False))

@@ -16,13 +16,13 @@ import torch
 import pdisco
 from experiments import RESULTS, claim
 from pdisco import Config
-from pdisco._support import files
-from pdisco.display.chapters import PULLS
+from pdisco._support import files, retired
 from pdisco.features import hardware
 from pdisco.model import assign, similarity
 from pdisco.objective import Batch, Objective
-from pdisco.storage import provenance
-from pdisco.training import epochs, preparation
+from pdisco.storage import runs
+from pdisco.teaching.chapters import PULLS
+from pdisco.training import trainer
 from pdisco.training.batches import Plan
 
 EPOCHS, SEEDS = 4, 3
@@ -50,16 +50,16 @@ def measure(objective: Objective, batch: Batch) -> dict[str, float]:
 def trace(config: Config) -> pd.DataFrame:
     """A row for each step."""
     dataset, accelerator = pdisco.data.load(config.dataset), hardware.accelerator(config)
-    model = preparation.build_model(config, dataset.classes)
-    _, batches = preparation.prepare(model, config, dataset, accelerator)
-    objective, rows = epochs.make_objective(model, config), []
+    model = trainer.build_model(config, dataset.classes)
+    _, batches = retired.prepare(model, config, dataset, accelerator)
+    objective, rows = trainer.make_objective(model, config), []
 
     def measured(plans: list[Plan]) -> Iterator[Batch]:
         for batch in batches(plans):
             rows.append(measure(objective, batch))
             yield batch
 
-    list(epochs.fit(model, measured, len(dataset.splits(config.split)[0]), config, accelerator))
+    list(retired.fit(model, measured, len(dataset.splits(config.split)[0]), config, accelerator))
     return pd.DataFrame(rows).rename_axis("step").reset_index()
 
 
@@ -73,4 +73,4 @@ def record(results: Path) -> None:
     # The modulation chapter also runs outside a clone, so the package carries this table.
     path = PULLS if results.resolve() == RESULTS.resolve() else results / PULLS.name
     table = pd.concat(traces).round(4).to_csv(index=False)
-    files.write(path, f"# Made by `make results` at commit {provenance.commit()}\n{table}")
+    files.write(path, f"# Made by `make results` at commit {runs.commit()}\n{table}")

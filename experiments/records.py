@@ -60,12 +60,12 @@ def read(results: Path = RESULTS) -> dict[tuple[str, str], Row]:
 
 
 def train(config: Config) -> pdisco.Run:
-    return comparison.Trainer(RUNS).train(config)
+    return comparison.Runs(RUNS).train(config)
 
 
 def record(experiments: Iterable[Experiment], results: Path = RESULTS) -> None:
     """Run what has no row for today's data. Several processes may work on one list at once."""
-    trainer = comparison.Trainer(RUNS)
+    trainer = comparison.Runs(RUNS)
 
     def lacking(among: Iterable[Experiment]) -> list[Experiment]:
         rows, unique = read(results), {experiment.key: experiment for experiment in among}
@@ -88,7 +88,7 @@ def record(experiments: Iterable[Experiment], results: Path = RESULTS) -> None:
                 _append(results / ROWS, make_row(experiment, trainer))
 
 
-def make_row(experiment: Experiment, trainer: comparison.Trainer) -> Row:
+def make_row(experiment: Experiment, trainer: comparison.Runs) -> Row:
     _, config, scoring = experiment
     run = trainer.train(config)
     metrics = run.metrics

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import pandas as pd
 from IPython.display import HTML, display
 
-from pdisco.display.chapters import tell
 from pdisco.scoring.over_seeds import interval, paired, signed
+from pdisco.teaching.chapters import tell
 
 __all__ = ["NAMES", "interval", "measured", "paired", "show", "signed", "summary", "tell", "where"]
 

@@ -36,13 +36,13 @@ results = None  # the folder of the rows; else book/results
 # %% tags=["remove-cell"]
 import pandas as pd
 
-from pdisco.display.chapters import find_recorded_runs
+from pdisco.teaching.chapters import find_recorded_runs
 
 find_recorded_runs()
 from experiments import charts, claim, gallery, grid_report, headline, records
 from experiments.grid import Grid
 from experiments.summaries import paired, show, signed, summary, tell, where
-from pdisco._support.notebook import parameters
+from pdisco.teaching.chapters import parameters
 from pdisco.display import figures
 
 figures.use_style()

@@ -18,7 +18,7 @@
 # *This chapter reads the recorded runs, so it works only in a clone of pdisco.*
 
 # %% tags=["remove-cell"]
-from pdisco.display.chapters import find_recorded_runs
+from pdisco.teaching.chapters import find_recorded_runs
 
 find_recorded_runs()
 import pandas as pd

@@ -34,7 +34,7 @@ import seaborn as sns
 from matplotlib.figure import Figure
 
 import pdisco
-from pdisco._support.notebook import parameters
+from pdisco.teaching.chapters import parameters
 from pdisco.display import figures
 
 parameters(globals(), ["variants", "settings", "seeds", "out"])

@@ -21,7 +21,8 @@
 # *This chapter reads recorded runs, so it works only in a clone of pdisco.*
 
 # %% tags=["remove-input"]
-from pdisco.display.chapters import find_recorded_runs, tell
+from pdisco.teaching.chapters import find_recorded_runs
+from pdisco.teaching.chapters import tell
 
 find_recorded_runs()
 from experiments import emergence

@@ -31,10 +31,11 @@ import pdisco
 from pdisco.data import views
 from pdisco.data.photos import open_photo
 from pdisco.display import figures
-from pdisco.display.chapters import check, source
+from pdisco.teaching.chapters import check
+from pdisco.teaching.chapters import source
 from pdisco.display.explorer import EXAMPLE_PHOTO
 from pdisco.features import backbones
-from pdisco.training import kmeans_start
+from pdisco import starts
 
 figures.use_style()
 source(backbones.Transformer.forward)
@@ -106,10 +107,10 @@ figures.show(
 # creature's mean vector, or the clusters would be species and not parts.
 
 # %% tags=["remove-input"]
-source(kmeans_start.cluster)
+source(starts.cluster)
 
 # %%
-labels = kmeans_start.cluster(z[1:].permute(0, 2, 3, 1), parts=4, seed=0)
+labels = starts.cluster(z[1:].permute(0, 2, 3, 1), parts=4, seed=0)
 
 # %% tags=["hide-input"]
 clusters = F.one_hot(labels, 5).permute(0, 3, 1, 2)

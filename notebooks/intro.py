@@ -15,7 +15,7 @@
 # %% tags=["remove-input"]
 from PIL import Image
 
-from pdisco.display.chapters import find_recorded_runs
+from pdisco.teaching.chapters import find_recorded_runs
 
 find_recorded_runs()
 from experiments import RESULTS, headline

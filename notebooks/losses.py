@@ -24,8 +24,10 @@ import torch.nn.functional as F
 import pdisco
 from pdisco import losses, warps
 from pdisco.data import views
-from pdisco.display import demos, figures
-from pdisco.display.chapters import check, source
+from pdisco.teaching import demos
+from pdisco.display import figures
+from pdisco.teaching.chapters import check
+from pdisco.teaching.chapters import source
 from pdisco.model import part_vectors
 
 figures.use_style()

@@ -24,8 +24,10 @@ import torch.nn.functional as F
 from matplotlib.figure import Figure
 
 import pdisco
-from pdisco.display import demos, figures
-from pdisco.display.chapters import check, source
+from pdisco.teaching import demos
+from pdisco.display import figures
+from pdisco.teaching.chapters import check
+from pdisco.teaching.chapters import source
 from pdisco.model import assign, attention_maps, part_vectors, similarity
 
 figures.use_style()

@@ -30,7 +30,9 @@ from matplotlib.figure import Figure
 
 import pdisco
 from pdisco.display import figures
-from pdisco.display.chapters import PULLS, check, source
+from pdisco.teaching.chapters import PULLS
+from pdisco.teaching.chapters import check
+from pdisco.teaching.chapters import source
 from pdisco.model import Head, Modulation, drop_parts, part_vectors
 
 figures.use_style()

@@ -24,8 +24,10 @@ import torch
 from matplotlib.figure import Figure
 
 from pdisco import losses
-from pdisco.display import demos, figures
-from pdisco.display.chapters import check, source
+from pdisco.teaching import demos
+from pdisco.display import figures
+from pdisco.teaching.chapters import check
+from pdisco.teaching.chapters import source
 
 figures.use_style()
 shapes = demos.shapes()

@@ -20,7 +20,7 @@
 # *This chapter reads those runs, so it works only in a clone of pdisco.*
 
 # %% tags=["hide-input"]
-from pdisco.display.chapters import find_recorded_runs
+from pdisco.teaching.chapters import find_recorded_runs
 
 find_recorded_runs()
 from experiments import charts, headline, packaged, plan, records, reproduction

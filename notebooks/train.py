@@ -93,7 +93,7 @@ log_with = None
 
 # %%
 import pdisco
-from pdisco._support.notebook import parameters
+from pdisco.teaching.chapters import parameters
 
 config = pdisco.Config(**parameters(globals(), pdisco.Config.model_fields))
 
@@ -103,12 +103,17 @@ import html
 import pandas as pd
 
 from pdisco.display import figures
-from pdisco.display.chapters import source, tell
+from pdisco.teaching.chapters import source
+from pdisco.teaching.chapters import tell
 from pdisco.objective import Objective
-from pdisco.scoring import part_accuracy
-from pdisco.training import illustrations, preparation, step, whole_run
+from pdisco.scoring import accuracy
+from pdisco.teaching import demos
+from pdisco.training.run import check
+from pdisco._support import retired
+from pdisco.training import trainer
+from pdisco.training.run import movement
 
-preparation.check(config)
+check(config)
 figures.use_style()
 
 # %% [markdown]
@@ -140,7 +145,7 @@ figures.show(
 # %% tags=["remove-input", "remove-stderr"]
 if config.dataset == "critters" and config.prototype_start == "kmeans":
     figures.show(
-        illustrations.kmeans_steps(config, data),
+        demos.kmeans_steps(config, data),
         "The three steps of the k-means start, on a few photos. No loss has acted yet. The run "
         "below clusters more photos, and may number its parts otherwise.",
         alt="Creatures in three rows: cut out from the background, divided into clusters, and "
@@ -162,7 +167,7 @@ source(Objective.forward)
 # $$\mathcal{L} = \sum_n \lambda_n \mathcal{L}_n \tag{15}$$
 
 # %% tags=["remove-input"]
-source(step.train_step, step.descend)
+source(retired.train_step, trainer.descend)
 
 # %% [markdown]
 # A batch comes in one piece, unless `accumulation` cuts it up to save memory. The rest of training
@@ -209,11 +214,11 @@ if config.epochs:
 # To see what training adds, we score the start as well. It has no classifier yet, and so no top-1.
 
 # %% tags=["hide-input", "remove-stderr"]
-scores = illustrations.before_and_after(run, config, data).style
+scores = demos.before_and_after(run, config, data).style
 scores.format(precision=1, na_rep="").set_table_attributes('class="dataframe"')
 
 # %% tags=["remove-input"]
-tell(whole_run.movement(run))
+tell(movement(run))
 
 # %% [markdown]
 # ## The parts
@@ -224,7 +229,7 @@ tell(whole_run.movement(run))
 
 # %% tags=["hide-input"]
 figures.show(
-    illustrations.parts_before_and_after(run.model, data.splits(config.split)[1]),
+    demos.parts_before_and_after(run.model, data.splits(config.split)[1]),
     "Unseen photos, and the likeliest part at every pixel, before and after training.",
     alt="A row of photos, above copies that are tinted by part at the start and after training.",
 )
@@ -240,9 +245,9 @@ shapes = pd.DataFrame(run.metrics["parts"], index=range(1, config.parts + 1))
 shapes.rename_axis("part").round(1)
 
 # %% tags=["remove-input"]
-accuracies = part_accuracy.of_run(run)
+accuracies = accuracy.of_run(run)
 if len(accuracies) > 1:
-    tell(html.escape(part_accuracy.verdict(accuracies, run.metrics["n_test"])))
+    tell(html.escape(accuracy.verdict(accuracies, run.metrics["n_test"])))
 
 # %% [markdown]
 # ## Recap

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+__all__ = ["CALTECH", "CATALOGUE", "OXFORD", "PARTIMAGENET", "Entry", "Remote"]
+
 
 class Remote(NamedTuple):
     """A file to fetch, and what it gives, as a path inside the data directory."""

@@ -5,6 +5,7 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import pdisco
 from pdisco._support import files
@@ -12,19 +13,26 @@ from pdisco._support.errors import PdiscoError, explained, nearest
 from pdisco.catalogue import CATALOGUE
 from pdisco.config import Config
 
+__all__ = ["EVALUATE", "MODEL", "main"]
+
+
 MODEL = "a run folder, a weights file, a hub id, or a packaged head: flowers, birds or critters"
 EVALUATE = ("dataset", "data_dir", "image_size", "device", "workers")
+_POSITIONAL = {"compare": {"variants"}, "evaluate": {"model"}, "predict": {"model", "photos"}}
+_POSITIONAL |= {"measure": {"folder"}, "name": {"run", "names"}, "download": {"datasets"}}
 
 
 def _add_settings(command: argparse.ArgumentParser, names: Iterable[str]) -> None:
     for name in names:
         field = Config.model_fields[name]
         flags = dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"])
-        command.add_argument(*flags, dest=name, metavar="X", help=field.description)
+        bare: dict[str, Any] = {"nargs": "?", "const": "true"} if field.annotation is bool else {}
+        command.add_argument(*flags, dest=name, metavar="X", help=field.description, **bare)
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("pdisco", description=pdisco.__doc__)
+    parser.add_argument("--version", action="version", version=f"pdisco {pdisco.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
 
     def command(name: str, about: str) -> argparse.ArgumentParser:
@@ -66,6 +74,15 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument("--coco", action="store_true", help="also write the masks as COCO JSON")
     _add_settings(predict, ("image_size", "device"))
 
+    measure = command("measure", "Make predict's tables and pictures again, from corrected masks.")
+    measure.add_argument("folder", help="where predict wrote its results")
+    measure.add_argument("--photos", metavar="DIR", help="the photos' folder, if it has moved")
+    measure.add_argument("--model", help="for the results of an earlier release: their model")
+    for each in (predict, measure):
+        each.add_argument("--overwrite", action="store_true", help="also replace what you edited")
+    for each in (evaluate, predict, measure):
+        each.add_argument("--backbone", metavar="X", help="module:function, if it was your own")
+
     name = command("name", "Name a run's parts, and merge those that share a name.")
     name.add_argument("run", help="a run folder; with --out, any model")
     name.add_argument("names", nargs="*", metavar="name=parts", help="head=1,3 names; head= drops")
@@ -104,7 +121,8 @@ def _run(command: str, arguments: dict) -> int:
         config = Config(**arguments)
         pdisco.train(config, figures=figures)
     elif command == "compare":
-        pdisco.compare({text: _variant(text) for text in arguments.pop("variants")}, **arguments)
+        variants = {text: _variant(text) for text in arguments.pop("variants")}
+        return int(bool(pdisco.compare(variants, **arguments).attrs["failed"]))
     elif command == "evaluate":
         if not arguments["dataset"]:
             raise PdiscoError("Say which data set to score the model on, with --dataset.")
@@ -112,6 +130,8 @@ def _run(command: str, arguments: dict) -> int:
         print(json.dumps(pdisco.evaluate(normalise=normalise, **arguments), indent=2))
     elif command == "name":
         pdisco.name(**arguments | {"names": _names(arguments["names"])})
+    elif command == "measure":
+        pdisco.measure(**arguments)
     elif command == "predict":
         return int(bool(pdisco.predict(**arguments).skipped))
     else:
@@ -123,13 +143,18 @@ def _run(command: str, arguments: dict) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    namespace, unknown = _parser().parse_known_args(argv)
+    # Given bare, as in `compare --overwrite prior=tv`, a switch must not take the next word.
+    words = list(sys.argv[1:] if argv is None else argv)
+    for i, word in enumerate(words[:-1]):
+        if words[0] == "compare" and word == "--overwrite" and "=" in words[i + 1]:
+            words[i] = "--overwrite=true"
+    namespace, unknown = _parser().parse_known_args(words)
     arguments = vars(namespace)
     command = arguments.pop("command")
     try:
         if unknown:
             flag = unknown[0].partition("=")[0]
-            options = arguments.keys() - {"model", "photos", "datasets", "variants", "run", "names"}
+            options = arguments.keys() - _POSITIONAL.get(command, set())
             hint = nearest(flag, (f"--{name.replace('_', '-')}" for name in options))
             raise PdiscoError(f"{command} does not take {flag}. {hint}")
         with explained():
@@ -139,5 +164,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         less = ", without --overwrite" if arguments.get("overwrite") else ""
-        print(f"pdisco: Stopped. A run resumes with the same command{less}.", file=sys.stderr)
+        after = f" A run resumes with the same command{less}." * (command in ("train", "compare"))
+        after += " The earlier results are as they were." * (command in ("predict", "measure"))
+        print(f"pdisco: Stopped.{after}", file=sys.stderr)
         return 130

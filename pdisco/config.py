@@ -10,6 +10,12 @@ from pdisco._support import own_code
 from pdisco._support.errors import PdiscoError, nearest
 from pdisco.catalogue import CATALOGUE
 
+__all__ = [
+    "BIRDS", "DATASETS", "FOR_BIRDS", "INCIDENTAL", "LOSSES", "PAPER", "PRIORS", "RECIPES",
+    "WITHOUT_OURS", "Config", "Count", "Name", "Weight", "check_dataset", "choices",
+]  # fmt: skip
+
+
 DATASETS = tuple(CATALOGUE)
 BIRDS = tuple(name for name, entry in CATALOGUE.items() if entry.birds)
 # The built-in choices of `prior`, with the loss that each brings.
@@ -17,6 +23,12 @@ PRIORS = {"tv": "total_variation", "concentration": "concentration", "none": Non
 # These say where and how a run happens, not what it learns.
 INCIDENTAL = {"data_dir", "out", "device", "workers", "overwrite", "on_epoch", "log_with"}
 
+# The settings that may be a function or an object of the user's, with what each should be.
+_OWN = dict.fromkeys(("prior", "extra_loss", "augment", "on_epoch"), "a function")
+_OWN |= {"dataset": "a pdisco.data.Dataset", "backbone": "an nn.Module"}
+
+# With these, none of our additions acts, whatever the recipe.
+WITHOUT_OURS = {"anchor_weight": 0.0, "photo_presence_weight": 0.0, "starts": 1}
 # Field defaults are the `fast` recipe; these replace them in the others.
 PAPER = {
     "backbone": "facebook/dinov2-with-registers-base",
@@ -30,7 +42,10 @@ PAPER = {
     "prototype_lr": 1e-3,
     "total_variation_weight": 1.0,
     "entropy_weight": 1.0,
-}
+    "equivariance_weight": 1.0,
+    "head_lr": 1e-2,
+    "photo_presence_window": 1,
+} | WITHOUT_OURS
 RECIPES: dict[str, dict[str, Any]] = {
     "fast": {},
     "frozen": PAPER | {"freeze_backbone": True, "pairs": 1},
@@ -84,12 +99,21 @@ class Config(BaseModel):
     overwrite: bool = _setting(False, "train afresh, in place of the run that the folder holds")
     match: str | None = _setting(None, "an older run, whose parts' numbers and names to take over")
 
-    backbone: str = _setting("facebook/dinov2-small", "a DINOv2, or a ViT or a CNN of timm")
+    backbone: Name = _setting(
+        "facebook/dinov2-small", "a DINOv2, a ViT or a CNN of timm, or module:function of your own"
+    )
     freeze_backbone: bool = _setting(True, "false trains a ViT's tokens and positions, or a CNN")
     image_size: int = _setting(224, "side of the input in pixels", ge=1, le=2048)
     views: int = _setting(2, "in fast, cached views of a photo, centre crop included", ge=2)
     pairs: Count = _setting(1, "in frozen, cached pairs of augmented views of a photo")
-    prototype_start: Literal["kmeans", "random"] = _setting("kmeans", "where the prototypes begin")
+    view_seed: int = _setting(0, "which draw of the cached views", ge=0, lt=2**32)
+    augment: SkipValidation[str | None] = _setting(
+        None, "module:function of a photo and a size, in place of the paper's augmentation"
+    )
+    prototype_start: Literal["split", "kmeans", "random"] = _setting(
+        "kmeans", "all parts alike on the object, already clustered, or as in the paper"
+    )
+    starts: Count = _setting(1, "starts to try under the anchor; the lowest loss goes on", le=32)
     modulation: Literal["per_part", "joint", "none"] = _setting(
         "per_part", "as in the equations, as in the authors' code, or left out"
     )
@@ -104,7 +128,12 @@ class Config(BaseModel):
     foreground_presence_weight: Weight = _loss(1.0, "weight of the parts' presence")
     orthogonality_weight: Weight = _loss(1.0, "weight of the orthogonality loss")
     equivariance_weight: Weight = _loss(1.0, "weight of the equivariance loss")
+    anchor_weight: Weight = _loss(0.0, "weight of our anchor, which holds the object's edge")
+    photo_presence_weight: Weight = _loss(0.0, "weight of our loss for each part in each photo")
+    photo_presence_window: Count = _setting(1, "side of the patches that it asks for", le=4)
     prior_weight: Weight = _setting(1.0, "weight of your own prior, or a factor on a built-in one")
+    extra_loss: SkipValidation[str | None] = _setting(None, "module:function, a loss to add")
+    extra_loss_weight: Weight = _setting(1.0, "its weight")
 
     epochs: int = _setting(4, "passes over the training photos; 0 scores the start alone", ge=0)
     batch_size: Count = _setting(16, "photos in a step, over all processes and accumulation")
@@ -154,8 +183,13 @@ class Config(BaseModel):
                 f"prior={self.prior}: it should be {', '.join(PRIORS)} or module:function. "
                 + nearest(meant, PRIORS)
             )
-        if self.on_epoch and not own_code.is_reference(self.on_epoch):
-            raise ValueError(f"on_epoch={self.on_epoch}: it should be module:function.")
+        for name in ("on_epoch", "extra_loss", "augment"):
+            if (value := getattr(self, name)) and not own_code.is_reference(value):
+                raise ValueError(f"{name}={value}: it should be module:function.")
+        if self.augment and self.recipe == "fast":
+            raise ValueError("augment needs recipe=frozen or paper: fast trains on centre crops.")
+        if self.view_seed and not self.caches_features:
+            raise ValueError("view_seed is for cached views: paper draws its own from the seed.")
         if self.caches_features and not self.freeze_backbone:
             raise ValueError(
                 f"freeze_backbone=false needs recipe=paper: {self.recipe} caches its features."
@@ -188,7 +222,14 @@ class Config(BaseModel):
                 weights[name] *= self.prior_weight if choice == self.prior else 0
         if self.has_own_prior:
             weights["prior"] = self.prior_weight
+        if self.extra_loss:
+            weights["extra_loss"] = self.extra_loss_weight
         return {name: weight for name, weight in weights.items() if weight}
+
+    @property
+    def tried_starts(self) -> int:
+        """Without the anchor a bad run has the lower loss, so there is no choosing among starts."""
+        return self.starts if self.anchor_weight and self.epochs else 1
 
     @property
     def essence(self) -> dict[str, Any]:
@@ -200,7 +241,7 @@ class Config(BaseModel):
         settings = {"dataset": self.dataset, "recipe": self.recipe}
         defaults = Config(**settings)
         for name, value in self:
-            if value != getattr(defaults, name):
+            if value != getattr(defaults, name) or isinstance(value, own_code.Given):
                 settings[name] = value
         return Config(**settings | changes)
 
@@ -242,7 +283,7 @@ def _as_meant(name: str, value: Any) -> Any:
         return os.fspath(value)
     if isinstance(value, Path):
         return f"./{value}" if name == "dataset" and str(value) in DATASETS else str(value)
-    if name not in ("dataset", "prior", "on_epoch") or isinstance(value, str):
+    if name not in _OWN or isinstance(value, str):
         return value
     if isinstance(value, int | float):
         return str(value)
@@ -250,8 +291,7 @@ def _as_meant(name: str, value: Any) -> Any:
         return own_code.given(value, f"<{value.name}>")
     if name != "dataset" and callable(value):
         return own_code.given(value, own_code.name_of(value))
-    kind = "a pdisco.data.Dataset" if name == "dataset" else "a function"
-    raise ValueError(f"{name} should be a name or {kind}, not a {type(value).__name__}.")
+    raise ValueError(f"{name} should be a name or {_OWN[name]}, not a {type(value).__name__}.")
 
 
 def _explain(error: Any) -> str:

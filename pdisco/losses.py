@@ -1,4 +1,4 @@
-"""The losses of PDiscoFormer, and PDiscoNet's concentration loss.
+"""The losses of PDiscoFormer, PDiscoNet's concentration loss, and last our own two.
 
 Each takes all K+1 channels, background last, and returns a scalar averaged over the batch:
 maps are (B, K+1, H, W) and vectors (B, K+1, D).
@@ -9,6 +9,13 @@ from typing import Literal
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+__all__ = [
+    "EPSILON", "Reduction", "anchor", "background_presence", "border_mask", "classification",
+    "concentration", "entropy", "equivariance", "foreground_presence", "orthogonality",
+    "photo_presence", "total_variation",
+]  # fmt: skip
+
 
 EPSILON = 1e-12
 Reduction = Literal["mean", "sum"]
@@ -85,6 +92,23 @@ def equivariance(maps: Tensor, other_maps: Tensor) -> Tensor:
     """Ask for parts to move with the photo. `other_maps` is T⁻¹ a(T x): already warped back."""
     a, other = maps[:, :-1].flatten(2), other_maps[:, :-1].flatten(2)
     return 1 - F.cosine_similarity(a, other, dim=2).mean()
+
+
+def anchor(maps: Tensor, background: Tensor) -> Tensor:
+    """Ours: hold the object's edge where the split put it, and leave open how the object divides.
+
+    `background` is b (B, H, W), the background's share of each patch under the split.
+    """
+    b = background.detach()
+    # The parts' sum is 1 - a, but does not round to zero where the background has nearly all.
+    a, parts = maps[:, -1], maps[:, :-1].sum(1)
+    return -(b * (a + EPSILON).log() + (1 - b) * (parts + EPSILON).log()).mean()
+
+
+def photo_presence(maps: Tensor, window: int = 1) -> Tensor:
+    """Ours: ask for each part in each photo, so that no part comes to stand for one species."""
+    parts = F.avg_pool2d(maps[:, :-1], window, stride=1)
+    return 1 - parts.amax((2, 3)).mean()
 
 
 def _divisor(reduction: Reduction, for_mean: float) -> float:

@@ -9,6 +9,11 @@ from sklearn.metrics import mutual_info_score
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
+__all__ = [
+    "ari", "centroids", "count_pairs", "foreground", "keypoint_error", "labels_at", "landmarks",
+    "nmi", "part_iou", "part_labels",
+]  # fmt: skip
+
 
 def part_labels(maps: Tensor, size: int | tuple[int, int]) -> Tensor:
     """Maps (B, K+1, H, W) → the likeliest channel at each pixel (B, S, S)."""

@@ -11,6 +11,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+__all__ = [
+    "EPSILON", "Head", "Modulation", "ModulationKind", "Output", "PDiscoFormer", "assign",
+    "attention_maps", "drop_parts", "part_vectors", "similarity",
+]  # fmt: skip
+
+
 EPSILON = 1e-6
 ModulationKind = Literal["per_part", "joint", "none"]
 
@@ -99,8 +105,9 @@ class Head(nn.Module):
         """Modulated vectors (B, K+1, D) → each part's vote (B, K, C); the logits are their mean."""
         return vectors[:, :-1] @ self.classifier.T
 
-    def forward(self, z: Tensor) -> Output:
-        maps = self.maps(z)
+    def forward(self, z: Tensor, maps: Tensor | None = None) -> Output:
+        """Features (B, D, H, W), and their maps if those are known → maps, vectors and logits."""
+        maps = self.maps(z) if maps is None else maps
         v = part_vectors(z, maps)
         if self.modulation.kind == "joint":
             # The authors' code divides by HW rather than by the part's own area.

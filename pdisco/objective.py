@@ -1,15 +1,21 @@
 """Every loss on one batch: the same for all recipes."""
 
 import inspect
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from pdisco import losses
-from pdisco.model import PDiscoFormer
+from pdisco.model import PDiscoFormer, assign, attention_maps
 from pdisco.warps import warp_back
+
+__all__ = ["TENSORS", "Batch", "Objective", "tensors_for"]
+
+
+TENSORS = ("maps", "other_maps", "vectors", "logits", "labels", "features")
 
 
 class Batch(NamedTuple):
@@ -24,8 +30,9 @@ class Batch(NamedTuple):
 class Objective(nn.Module):
     """Maps a batch to the losses that have a weight. `live` batches hold images, not features.
 
-    A loss is the function of that name in `pdisco.losses`, and gets the tensors that its
-    parameters name: maps, other_maps, vectors, logits or labels. `prior` is a user's own.
+    A loss is the function of that name in `pdisco.losses`, and gets the `TENSORS` that its
+    parameters name. `prior` and `extra_loss` are a user's own. There is no anchor without the
+    `split` (2, D), and `window` is that of photo presence.
     """
 
     def __init__(
@@ -34,32 +41,55 @@ class Objective(nn.Module):
         weights: dict[str, float],
         live: bool,
         prior: Callable[[Tensor], Tensor] | None = None,
+        extra_loss: Callable[..., Tensor] | None = None,
+        split: Tensor | None = None,
+        window: int = 1,
     ) -> None:
         super().__init__()
         self.backbone = model.backbone if live else nn.Identity()
-        self.head, self.weights = model.head, weights
-        self.losses = {name: getattr(losses, name) for name in weights if name != "prior"}
-        if prior is not None and "prior" in weights:
-            self.losses["prior"] = lambda maps: prior(maps)
-        self.needs = {name: _required_parameters(loss) for name, loss in self.losses.items()}
+        weights = {n: w for n, w in weights.items() if n != "anchor" or split is not None}
+        self.head, self.weights, self.split = model.head, weights, split
+        special: dict[str, Any] = {
+            "prior": prior and (lambda maps: prior(maps)),
+            "extra_loss": extra_loss,
+            "photo_presence": partial(losses.photo_presence, window=window),
+        }
+        self.losses = {n: special[n] if n in special else getattr(losses, n) for n in weights}
+        self.needs = {name: tensors_for(loss) for name, loss in self.losses.items()}
         self.needs_warped_view = any("other_maps" in names for names in self.needs.values())
 
-    def forward(self, batch: Batch) -> dict[str, Tensor]:
+    def forward(self, batch: Batch, similarities: Sequence[Tensor] = ()) -> dict[str, Tensor]:
+        """`similarities` (B, K+1, H, W), of x and of T x, come from heads that share a product."""
         z = self.backbone(batch.x)
         warped_z = self.backbone(batch.warped_x) if self.needs_warped_view else None
+
+        def maps_of(view: int, features: Tensor) -> Tensor:
+            if similarities:
+                return assign(similarities[view].contiguous(), self.head.gumbel and self.training)
+            return self.head.maps(features.float())
+
         # Only the backbone gains from mixed precision, and the logits need every digit.
         with torch.autocast(z.device.type, enabled=False):
-            maps, vectors, logits = self.head(z.float())
-            at_hand = {"maps": maps, "vectors": vectors, "logits": logits, "labels": batch.labels}
+            z = z.float()
+            maps, vectors, logits = self.head(z, maps_of(0, z))
+            at_hand = {"features": z, "maps": maps, "vectors": vectors, "logits": logits}
+            at_hand["labels"] = batch.labels
             if warped_z is not None:
-                warped_maps = self.head.maps(warped_z.float())
-                at_hand["other_maps"] = warp_back(warped_maps, batch.t, maps.shape[2:])
+                at_hand["other_maps"] = warp_back(maps_of(1, warped_z), batch.t, maps.shape[2:])
+            if self.split is not None:
+                at_hand["background"] = attention_maps(z.detach(), self.split.to(z))[:, -1]
             return {
-                name: loss(*(at_hand[tensor] for tensor in self.needs[name]))
+                name: loss(**{tensor: at_hand[tensor] for tensor in self.needs[name]})
                 for name, loss in self.losses.items()
             }
 
 
-def _required_parameters(function: Callable[..., Tensor]) -> list[str]:
+def tensors_for(loss: Callable[..., Tensor]) -> list[str]:
+    """The tensors that a loss asks for."""
+    function = loss.forward if isinstance(loss, nn.Module) else loss
     parameters = inspect.signature(function).parameters.values()
-    return [parameter.name for parameter in parameters if parameter.default is parameter.empty]
+    return [
+        p.name
+        for p in parameters
+        if p.name in TENSORS or (p.default is p.empty and p.kind < p.VAR_POSITIONAL)
+    ]

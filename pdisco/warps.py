@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+__all__ = ["random_affine", "warp", "warp_back"]
+
 
 def random_affine(
     rng: np.random.Generator, shift: float = 0.11, scale: tuple[float, float] = (0.8, 1.4)

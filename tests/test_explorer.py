@@ -17,7 +17,7 @@ from helpers import BIN, PATIENCE, ROOT, TINY, environment, picture, wait_for, w
 from pdisco import PdiscoError
 from pdisco.data import views
 from pdisco.display.explorer import Explorer, Reading
-from pdisco.features.extraction import of_whole_photo
+from pdisco.features.cache import of_whole_photo
 from pdisco.storage import weights
 
 MARKUP = "<img src=x onerror=alert(1)>"

@@ -19,7 +19,7 @@ from pdisco._support import own_code
 from pdisco.cli import main
 from pdisco.data import Dataset, Sample
 from pdisco.scoring import over_seeds
-from pdisco.training import epochs
+from pdisco.training.trainer import Trainer
 
 QUICK = TINY | {"prototype_lr": 0.01}
 
@@ -251,7 +251,7 @@ def test_compare_pairs_the_seeds_and_skips_what_is_done(photos, monkeypatch):
         [*expected, gaps.mean() - margin, gaps.mean() + margin], 1e-3
     )
     assert set(pd.read_csv("c/comparison.csv").variant) == {"tv", "'=none"}
-    monkeypatch.setattr(epochs, "fit", None)
+    monkeypatch.setattr(Trainer, "step", None)
     assert pdisco.compare(variants, seeds=3, dataset=photos, out="c", **QUICK).equals(table)
 
 

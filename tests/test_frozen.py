@@ -8,10 +8,10 @@ import torch
 import pdisco
 from helpers import TINY, same_weights
 from pdisco import Config, PdiscoError, losses, warps
+from pdisco._support import retired
 from pdisco.features import backbones, hardware
-from pdisco.features.cache import FeatureCache
-from pdisco.features.extraction import Features
-from pdisco.training import forecast, preparation
+from pdisco.features.cache import FeatureCache, Features
+from pdisco.training import forecast, trainer
 
 CPU = torch.device("cpu")
 
@@ -57,8 +57,8 @@ def test_the_forecast_scales_what_it_timed(photos, empty_cache, monkeypatch, sai
 def test_a_step_takes_any_pair_of_a_photo_with_that_pairs_own_warp(photos):
     config = Config(**TINY | {"dataset": photos, "recipe": "frozen", "pairs": 3})
     dataset = pdisco.data.load(config.dataset)
-    model = preparation.build_model(config, dataset.classes)
-    _, batches = preparation.prepare(model, config, dataset, hardware.accelerator(config))
+    model = trainer.build_model(config, dataset.classes)
+    _, batches = retired.prepare(model, config, dataset, hardware.accelerator(config))
     order, used = list(range(23, -1, -1)), []
     for batch in batches([(order, seed) for seed in range(2)]):
         assert len(batch.t.unique(dim=0)) == 24

@@ -15,12 +15,14 @@ import pdisco
 from helpers import ROOT, picture
 from pdisco import PdiscoError
 from pdisco.data import Sample, views
+from pdisco.data.colours import display_p3
+from pdisco.data.folder import folder_classes
 from pdisco.data.photos import open_photo
 from pdisco.display import figures
-from pdisco.prediction.folder_classes import folder_classes
-from pdisco.scoring import flags, part_accuracy, part_colours
-from pdisco.storage.experience import Experience
-from pdisco.storage.names import PartNames
+from pdisco.parts import flags, measure
+from pdisco.parts.flags import Experience
+from pdisco.parts.names import PartNames
+from pdisco.scoring import accuracy
 
 
 def test_the_table_agrees_with_the_masks_and_the_model(run, photos):
@@ -75,7 +77,7 @@ def test_the_class_of_a_folder(paths, classes):
 
 def colour_of(path):
     photo = open_photo(Path(path))
-    return part_colours.median_colours(photo, Image.new("L", photo.size, 1), margin=2)[1]
+    return measure.median_colours(photo, Image.new("L", photo.size, 1), margin=2)[1]
 
 
 def test_a_parts_colour_is_that_of_its_interior():
@@ -83,7 +85,7 @@ def test_a_parts_colour_is_that_of_its_interior():
     photo.paste("red", (40, 40, 60, 60))
     labels.paste(1, (33, 33, 67, 67))  # Two thirds of it are sky.
     labels.paste(2, (0, 0, 100, 1))
-    colours = part_colours.median_colours(photo, labels, margin=7)
+    colours = measure.median_colours(photo, labels, margin=7)
     assert colours[1] == pytest.approx((255, 0, 0, 54.3, 81, 70), abs=0.6)
     assert colours[2][:3] == (135, 206, 235)
 
@@ -93,7 +95,7 @@ def test_a_parts_colour_is_that_of_its_interior():
 )
 def test_colours_follow_the_profile(name, mode):
     """In Display P3, sRGB's pure red is (234, 51, 35)."""
-    Image.new(mode, (16, 16), (234, 51, 35)).save(name, icc_profile=part_colours.display_p3())
+    Image.new(mode, (16, 16), (234, 51, 35)).save(name, icc_profile=display_p3())
     assert colour_of(name) == pytest.approx((255, 0, 0, 54.3, 81, 70), abs=6)
     assert colour_of(name)[3:] == pytest.approx((54.3, 81, 70), abs=1.1)
 
@@ -202,8 +204,8 @@ def test_each_parts_accuracy_is_that_of_its_vote(run, photos):
 )
 def test_a_best_part_is_named_only_with_enough_photos(photos, verdict):
     metrics = {"n_test": photos, "parts": {"accuracy": [80, 70, 40]}}
-    table = part_accuracy.table(metrics, ["head", "wing", "tail"])
-    assert verdict in part_accuracy.verdict(table, photos)
+    table = accuracy.table(metrics, ["head", "wing", "tail"])
+    assert verdict in accuracy.verdict(table, photos)
     if photos == 10:
         assert table.loc["head"].tolist() == pytest.approx([80, 49.0, 94.3], abs=0.05)
 

@@ -17,9 +17,9 @@ from helpers import ROOT, TINY, flags, same_weights
 from pdisco import PdiscoError
 from pdisco.cli import main
 from pdisco.config import RECIPES
-from pdisco.scoring import agreement
+from pdisco.parts import names
 from pdisco.storage import weights
-from pdisco.training import matching, side_by_side
+from pdisco.training import comparison
 
 
 @pytest.fixture
@@ -85,7 +85,7 @@ def test_match_takes_over_numbers_and_names_and_changes_no_score(photos, modulat
     settings = TINY | {"dataset": photos, "figures": False, "modulation": modulation, "parts": 3}
     plain = pdisco.train(**settings)
     old = pdisco.load(plain.folder)
-    matching.renumber(old, [2, 0, 1])
+    names.renumber(old, [2, 0, 1])
     weights.save(old, Path("old/model.safetensors"))
     pdisco.name("old", {"first": 1, "others": [2, 3]})
 
@@ -111,9 +111,9 @@ def test_match_takes_over_numbers_and_names_and_changes_no_score(photos, modulat
 
 
 def test_match_with_another_k():
-    pair = agreement.Pair
-    assert matching.new_order([pair(0, 2, 90), pair(1, 0, 90)], parts=4) == [2, 0, 1, 3]
-    assert matching.new_order([pair(1, 1, 90), pair(3, 0, 90)], parts=2) == [0, 1]
+    pair = names.Pair
+    assert names.new_order([pair(0, 2, 90), pair(1, 0, 90)], parts=4) == [2, 0, 1, 3]
+    assert names.new_order([pair(1, 1, 90), pair(3, 0, 90)], parts=2) == [0, 1]
 
 
 def test_a_missing_old_run_stops_before_training(photos, said):
@@ -126,15 +126,15 @@ def test_agreement_ignores_numbers_and_counts_the_foreground():
     def maps(*channels):
         return torch.eye(3)[list(channels)].T[None, :, None].repeat_interleave(16, 3)
 
-    assert agreement.agreement(maps(0, 0, 1, 2), maps(1, 1, 0, 2)) == 100
-    assert agreement.agreement(maps(0, 0, 1, 2), maps(1, 2, 0, 2)) == pytest.approx(200 / 3)
+    assert names.agreement(maps(0, 0, 1, 2), maps(1, 1, 0, 2)) == 100
+    assert names.agreement(maps(0, 0, 1, 2), maps(1, 2, 0, 2)) == pytest.approx(200 / 3)
 
 
 def test_the_manuals_path_runs(photos, monkeypatch, said):
     """Every command and Python block of it, in order, with a tiny backbone as the default."""
     page = (ROOT / "book" / "manual" / "photos.md").read_text("utf-8")
     monkeypatch.setitem(RECIPES, "fast", TINY)
-    monkeypatch.setattr(side_by_side, "SHOWN", 2)
+    monkeypatch.setattr(comparison, "SHOWN", 2)
     Path("photos").symlink_to(photos)
     for language, block in re.findall(r"```(bash|python)\n(.*?)```", page, re.DOTALL):
         if language == "python":

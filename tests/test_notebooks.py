@@ -20,7 +20,7 @@ from experiments import records
 from experiments.grid import Grid
 from helpers import BIN, PATIENCE, ROOT, TINY, call, environment
 from pdisco._support.papermill_engine import VALUES
-from pdisco.display import chapters
+from pdisco.teaching import chapters
 
 NOTEBOOKS = ROOT / "notebooks"
 NAMES = sorted(path.stem for path in NOTEBOOKS.glob("*.py"))

@@ -8,10 +8,11 @@ import pytest
 import torch
 
 from pdisco import Config, losses, warps
+from pdisco._support import retired
 from pdisco.features import hardware
 from pdisco.model import Head, PDiscoFormer
 from pdisco.objective import Batch
-from pdisco.training import epochs, step
+from pdisco.training import batches, trainer
 
 QUIET = {"gumbel": False, "part_dropout": 0}
 # No two alike, so that a weight on the wrong loss shows.
@@ -57,9 +58,9 @@ def flat(tensors):
 
 def plain_descent(config, model, pieces):
     """How one step at a rate of 1 changes the head, and the losses that the step reports."""
-    before, objective = flat(model.parameters()), epochs.make_objective(model, config)
+    before, objective = flat(model.parameters()), trainer.make_objective(model, config)
     optimiser = torch.optim.SGD(model.parameters(), lr=1)
-    seen = step.train_step(objective, pieces, optimiser, config, hardware.accelerator(config))
+    seen = retired.train_step(objective, pieces, optimiser, config, hardware.accelerator(config))
     return flat(model.parameters()) - before, dict(zip(objective.weights, seen, strict=True))
 
 
@@ -86,7 +87,7 @@ def test_each_loss_alone_falls_in_training(name):
     prior = "concentration" if name == "concentration" else "tv"
     settings = {"prior": prior, "epochs": 8, "halve_every": 8, "prototype_lr": 0.02} | only | QUIET
     config, model, batch = case(**settings)
-    *_, last = epochs.fit(model, lambda _: [batch], 4, config, hardware.accelerator(config))
+    *_, last = retired.fit(model, lambda _: [batch], 4, config, hardware.accelerator(config))
     assert last["history"][-1][name] < 0.98 * last["history"][0][name]
 
 
@@ -105,7 +106,7 @@ def test_pieces_are_averaged():
 
 def test_equivariance_is_zero_only_for_a_view_that_moved_with_its_warp():
     config, model, batch = case(**QUIET)
-    objective = epochs.make_objective(model, config)
+    objective = trainer.make_objective(model, config)
     turn = torch.tensor([[0.0, -1, 0], [1, 0, 0], [0, 0, 1]]).repeat(4, 1, 1)
 
     def loss(warped_x):
@@ -119,7 +120,7 @@ def test_equivariance_is_zero_only_for_a_view_that_moved_with_its_warp():
 def test_training_has_the_noise_that_was_asked_for_and_ends_without_it(noise):
     """Nothing learns here, so only noise can make one epoch's loss differ from the next."""
     config, model, batch = case(epochs=2, prototype_lr=0, head_lr=0, **QUIET | noise)
-    states = epochs.fit(model.eval(), lambda _: [batch], 4, config, hardware.accelerator(config))
+    states = retired.fit(model.eval(), lambda _: [batch], 4, config, hardware.accelerator(config))
     first, second = list(states)[-1]["history"]
     assert (first["classification"] != second["classification"]) == bool(noise)
     assert (first["entropy"] != second["entropy"]) == ("gumbel" in noise)
@@ -131,8 +132,8 @@ def test_training_has_the_noise_that_was_asked_for_and_ends_without_it(noise):
 
 def test_each_group_of_parameters_has_its_own_rate():
     config, model, _ = case(batch_size=64, prototype_lr=0.003, head_lr=0.05)
-    optimiser = step.make_optimiser(model, config)
-    step.set_rates(optimiser, epoch=9, halve_every=4)
+    optimiser = trainer.make_optimiser(model, config)
+    trainer.set_rates(optimiser, epoch=9, halve_every=4)
     rates = {id(p): group["lr"] for group in optimiser.param_groups for p in group["params"]}
     found = {name: rates[id(p)] / (math.sqrt(4) / 4) for name, p in model.head.named_parameters()}
     others = dict.fromkeys(["classifier", "modulation.weight", "modulation.bias"], 0.05)
@@ -140,7 +141,7 @@ def test_each_group_of_parameters_has_its_own_rate():
 
 
 def test_each_epoch_has_its_own_order():
-    first, second = (epochs.plan_epoch(Config(min_steps=1), 32, epoch, 0) for epoch in (0, 1))
+    first, second = (batches.plan_epoch(Config(min_steps=1), 32, epoch, 0) for epoch in (0, 1))
     assert first[0][0] != second[0][0]
     assert len({seed for _, seed in first + second}) == 4
 
@@ -162,7 +163,7 @@ def test_the_losses_see_every_part_but_the_classifier_only_those_kept():
 
 
 def test_the_seed_chooses_the_order():
-    first, second = (epochs.plan_epoch(Config(seed=seed), 32, 0, 0) for seed in (0, 1))
+    first, second = (batches.plan_epoch(Config(seed=seed), 32, 0, 0) for seed in (0, 1))
     assert first != second
 
 

@@ -10,7 +10,8 @@ import pdisco
 from helpers import REFERENCE, picture
 from pdisco import PdiscoError
 from pdisco.cli import main
-from pdisco.display import palette, report
+from pdisco.display import palette
+from pdisco.parts import measure
 
 
 def rows(out="out"):
@@ -36,7 +37,7 @@ def test_labels_and_centroids_with_a_known_answer():
         1,
     )  # The first part fills the right edge; the second is absent.
     labels = palette.label_image(maps, (40, 20))
-    assert report.measure(labels, 2) == [0.25, 34.5, 9.5, 0, "", ""]
+    assert measure.measure(labels, 2) == [0.25, 34.5, 9.5, 0, "", ""]
 
 
 def test_a_turned_photo_gives_the_upright_result(run):

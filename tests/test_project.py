@@ -17,7 +17,7 @@ from book import generated
 from experiments import reproduce
 from helpers import ROOT, TINY, call, flags
 from pdisco import Config, cli
-from pdisco.training import preparation
+from pdisco.training.run import check
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
 
@@ -54,7 +54,7 @@ def test_the_command_for_each_published_row_is_accepted():
         config = Config(**arguments)
         assert (config.recipe, config.dataset, config.parts) == ("paper", row.dataset, row.parts)
         assert (config.mixed_precision, config.accumulation) == ("no", 4)
-        preparation.check(config)
+        check(config)
 
 
 def test_generated_text_is_current():

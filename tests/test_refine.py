@@ -15,7 +15,7 @@ from pdisco import PdiscoError
 from pdisco.cli import main
 from pdisco.display import palette
 from pdisco.features.cache import true_labels
-from pdisco.scoring import edges, refinement
+from pdisco.parts import refine
 
 
 def scene(size=(448, 336), radius=110):
@@ -49,12 +49,12 @@ def test_a_halo_is_trimmed_to_the_photos_edges():
     photo, true = scene()
     maps = coarse_maps(true)
     assert not follows_the_outline(np.asarray(palette.label_image(maps, photo.size)), true)
-    assert follows_the_outline(edges.snap(photo, maps, photo.size), true)
+    assert follows_the_outline(refine.snap(photo, maps, photo.size), true)
 
 
 def test_no_object_is_made_up():
     maps = np.float32([0.2, 0.2, 0.6])[:, None, None] * np.ones((12, 16))
-    assert not edges.snap(scene()[0], maps, (30, 20)).any()
+    assert not refine.snap(scene()[0], maps, (30, 20)).any()
 
 
 @pytest.mark.parametrize(("radius", "passes"), [(40, 1), (165, 0)])
@@ -66,8 +66,8 @@ def test_only_a_small_object_gets_a_second_pass(radius, passes, monkeypatch):
         red, green, _ = np.asarray(crop).transpose(2, 0, 1)
         return coarse_maps((red > 150) * (1 + (green > 150)), (16, 16))
 
-    monkeypatch.setattr(refinement, "_maps_of", look)
-    labels = refinement.refine(None, photo, torch.tensor(coarse_maps(true)), 224)
+    monkeypatch.setattr(refine, "_maps_of", look)
+    labels = refine.refine(None, photo, torch.tensor(coarse_maps(true)), 224)
     assert len(crops) == passes
     assert follows_the_outline(labels, true)
 
@@ -86,7 +86,7 @@ def test_refined_masks_are_scored_apart(run, monkeypatch, capsys):
     def perfect(model, photo, maps, size, out_size):
         return true_labels(next(truths).mask, size)
 
-    monkeypatch.setattr(refinement, "refine", perfect)
+    monkeypatch.setattr(refine, "refine", perfect)
     assert main(["evaluate", str(run.folder), "--dataset=critters", "--refine"]) == 0
     scores = json.loads(capsys.readouterr().out)
     refined = [scores.pop(name) for name in list(scores) if name.startswith("refined_")]

@@ -15,7 +15,7 @@ from helpers import ROOT, TINY, write_photos
 from pdisco import Config, PdiscoError
 from pdisco._support import files
 from pdisco.storage import identity, weights
-from pdisco.training.comparison import Trainer
+from pdisco.training.comparison import Runs
 
 
 @pytest.mark.parametrize("study", plan.studies())
@@ -59,7 +59,7 @@ def test_rows_from_other_data_are_not_mixed_and_a_changed_score_is_caught(tmp_pa
 def test_a_run_that_another_process_holds_does_not_hold_up_its_group(photos):
     priors = {prior: {"prior": prior} for prior in ("tv", "none", "concentration")}
     runs = list(records.variants("prior", priors, 1, {}, dataset=photos, recipe="frozen", **TINY))
-    taken = Trainer(records.RUNS).run_of(runs[0].config).folder.name
+    taken = Runs(records.RUNS).run_of(runs[0].config).folder.name
     with files.locked(records.RUNS / f"{taken}.lock"):
         records.record(runs, Path("rows"))
     assert records.table(runs, Path("rows")).prior.tolist() == ["none", "concentration"]

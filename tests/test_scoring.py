@@ -15,10 +15,10 @@ from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 
 from pdisco.data import Dataset, Mask, Sample
 from pdisco.features.backbones import Backbone
-from pdisco.features.extraction import Features
+from pdisco.features.cache import Features
 from pdisco.model import Head, PDiscoFormer
-from pdisco.scoring.on_dataset import score
-from pdisco.storage import authors
+from pdisco.scoring.evaluation import score
+from pdisco.storage import weights
 
 SIZE, RED, GREEN, BLUE = 20, 0, 1, 2
 
@@ -93,7 +93,7 @@ def test_top1_follows_the_classes_names_or_the_authors_numbers(with_masks):
     assert scored(with_masks)["top1"] == pytest.approx(100 * 2 / 3, abs=1e-3)
     assert scored(with_masks, classes=["greener", "redder"])["top1"] == pytest.approx(100 / 3, 1e-3)
     renumbered = replace(with_masks, authors_labels=[1, 0])
-    assert scored(renumbered, classes=authors.numbered(2))["top1"] == pytest.approx(100 / 3, 1e-3)
+    assert scored(renumbered, classes=weights.numbered(2))["top1"] == pytest.approx(100 / 3, 1e-3)
 
 
 def test_each_part_is_described(with_masks):

@@ -32,7 +32,7 @@ VARIANTS = {
 
 
 def assert_as_if_alone(config, folder):
-    shared = comparison.Trainer(Path(folder)).run_of(config)
+    shared = comparison.Runs(Path(folder)).run_of(config)
     alone = pdisco.train(config, figures=False, out=Path("alone", shared.folder.name))
     weights = (load_file(run.folder / "model.safetensors") for run in (shared, alone))
     # Some CPUs round a wider matrix product differently.
@@ -97,4 +97,4 @@ def test_a_variant_that_diverges_is_named_and_spares_the_others(photos, said):
 def test_runs_that_see_other_batches_or_must_be_watched_stay_apart(photos, change):
     plain = Config(dataset=photos, **FROZEN)
     configs = [plain, Config(dataset=photos, **FROZEN | change), plain.replace(prior="none")]
-    assert comparison.Trainer(Path()).in_groups(configs) == [configs[::2], [configs[1]]]
+    assert comparison.Runs(Path()).in_groups(configs) == [configs[::2], [configs[1]]]

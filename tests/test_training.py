@@ -9,10 +9,13 @@ import torch
 import pdisco
 from helpers import TINY, picture, same_weights
 from pdisco import Config, PdiscoError
+from pdisco._support import retired
 from pdisco.cli import main
 from pdisco.features import backbones, hardware
 from pdisco.objective import Objective
-from pdisco.training import epochs, preparation
+from pdisco.training import trainer
+from pdisco.training.batches import plan_epoch
+from pdisco.training.trainer import Trainer
 
 
 @pytest.fixture
@@ -59,7 +62,7 @@ def test_a_seed_fixes_the_result(photos, run):
 
 
 def test_a_finished_run_is_shown_and_not_trained_again(run, monkeypatch, said):
-    monkeypatch.setattr(epochs, "fit", None)
+    monkeypatch.setattr(Trainer, "step", None)
     assert pdisco.train(run.config).metrics == run.metrics
     assert "top1" in said()
 
@@ -148,7 +151,7 @@ def test_the_paper_recipe_trains_only_tokens_and_positions(photos, backbone, fro
     run = train(
         photos, recipe="paper", backbone=backbone, freeze_backbone=frozen, epochs=1, batch_size=16
     )
-    before, after = preparation.build_model(run.config, []).backbone.net, run.model.backbone.net
+    before, after = trainer.build_model(run.config, []).backbone.net, run.model.backbone.net
     assert {
         k for k, v in before.state_dict().items() if not v.equal(after.state_dict()[k])
     } == trained
@@ -171,11 +174,11 @@ def test_accumulation_adds_up_to_the_whole_batch(photos):
 def test_rates_scale_with_the_batch_and_halve(run):
     config = run.config.replace(batch_size=64, head_lr=0.01, halve_every=1)
     model, accelerator = (
-        preparation.build_model(config, run.model.classes),
+        trainer.build_model(config, run.model.classes),
         hardware.accelerator(config),
     )
-    _, batches = preparation.prepare(model, config, pdisco.data.load(config.dataset), accelerator)
-    states = epochs.fit(model, batches, 24, config, accelerator)
+    _, batches = retired.prepare(model, config, pdisco.data.load(config.dataset), accelerator)
+    states = retired.fit(model, batches, 24, config, accelerator)
     rates = [state["optimiser"]["param_groups"][-1]["lr"] for state in states]
     assert rates == pytest.approx([0.02, 0.01, 0.005])
 
@@ -211,7 +214,7 @@ def test_on_a_gpu(photos, recipe, precision):
 def test_an_epoch_repeats_a_small_data_set_and_shares_it_between_processes():
     config = Config(batch_size=8, min_steps=5, processes=2)
     first, second = (
-        [i for piece, _ in epochs.plan_epoch(config, 16, 0, p) for i in piece] for p in (0, 1)
+        [i for piece, _ in plan_epoch(config, 16, 0, p) for i in piece] for p in (0, 1)
     )
     assert sorted(first + second) == sorted(3 * list(range(16)))
     assert not set(first[:8]) & set(second[:8])

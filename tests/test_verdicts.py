@@ -12,9 +12,9 @@ from experiments.summaries import interval, paired, where
 from helpers import TINY
 from pdisco import Config
 from pdisco.data import Dataset, Sample
-from pdisco.display.chapters import PULLS
 from pdisco.objective import Batch
-from pdisco.training import epochs, preparation
+from pdisco.teaching.chapters import PULLS
+from pdisco.training import trainer
 
 TV, CONCENTRATION, NONE = claim.PRIORS.values()
 
@@ -159,10 +159,10 @@ def test_on_why_per_part_collapses():
 @pytest.mark.parametrize("modulation", ["joint", "per_part"])
 def test_a_pull_is_the_slope_of_its_loss(modulation):
     config = Config(modulation=modulation, gumbel=False, part_dropout=0, **TINY)
-    model = preparation.build_model(config, ["a", "b"])
+    model = trainer.build_model(config, ["a", "b"])
     z = torch.randn(2, 4, model.backbone.width, 6, 6)
     batch = Batch(*z, torch.eye(3).repeat(4, 1, 1), torch.tensor([0, 1, 0, 1]))
-    objective, maps = epochs.make_objective(model, config), model.head.maps
+    objective, maps = trainer.make_objective(model, config), model.head.maps
     found = pulls.measure(objective, batch)
 
     def losses(b):

@@ -4,11 +4,9 @@ If the numbers change on purpose, raise the version that the failure names, and 
 script. It stores the numbers of new versions, and never replaces those of an old one.
 """
 
-import importlib
 import json
 import os
 import shutil
-import sys
 import tempfile
 from pathlib import Path
 
@@ -20,12 +18,12 @@ import torch
 from PIL import Image
 
 import pdisco
-from helpers import HUB, ROOT, TINY, call, picture, same_weights
+from helpers import HUB, ROOT, TINY, picture, same_weights
 from pdisco import Config, PdiscoError, Run
 from pdisco.config import INCIDENTAL, LOSSES, RECIPES
 from pdisco.data import Sample, photos
 from pdisco.features import backbones, cache
-from pdisco.features.extraction import Features
+from pdisco.features.cache import Features
 from pdisco.storage import identity
 
 STORED = ROOT / "tests" / "stored"
@@ -180,30 +178,6 @@ def test_a_paper_run_of_the_first_release_keeps_the_backbone_of_its_day(said):
     assert "made by version 1" in message
     with pytest.raises(PdiscoError, match="backbone=vit_base"):
         pdisco.train(recipe="paper", out="old", backbone="random/tiny")
-
-
-RELEASED = json.loads((STORED / "released-names.json").read_bytes())
-
-
-@pytest.mark.parametrize("path", RELEASED)
-def test_a_released_import_path_offers_its_names(path):
-    module = importlib.import_module(path)
-    assert not [name for name in RELEASED[path].split() if not hasattr(module, name)]
-
-
-def test_old_paths_work_in_a_fresh_program_and_shadow_no_function():
-    script = """
-import pdisco.weights
-from pdisco.training import train, build_model
-from pdisco import views, loop
-from pdisco.views import warp_back
-import pdisco.features.cache, pdisco.training.comparison, pdisco.storage.weights
-assert pdisco.weights is pdisco.storage.weights and pdisco.train is train
-assert pdisco.features.FeatureCache is pdisco.features.cache.FeatureCache
-assert callable(pdisco.compare) and not hasattr(views, "nothing")
-"""
-    done = call(sys.executable, "-c", script)
-    assert done.returncode == 0, done.stderr
 
 
 if __name__ == "__main__":

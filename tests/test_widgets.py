@@ -11,7 +11,8 @@ import pdisco
 from experiments import RESULTS, emergence
 from helpers import TINY, picture
 from pdisco import losses
-from pdisco.display import demos, figures
+from pdisco.display import figures
+from pdisco.teaching import demos
 
 PRIORS = {"total variation": losses.total_variation, "concentration": losses.concentration}
 

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from pdisco._support import files
 
+__all__ = ["Diverged", "PdiscoError", "explained", "is_lack_of_memory", "nearest"]
+
 
 class PdiscoError(Exception):
     """A problem that the user can mend. Its message stands alone, without a traceback."""
@@ -16,6 +18,16 @@ class PdiscoError(Exception):
     def _render_traceback_(self) -> list[str]:
         """What IPython shows, and so what papermill prints."""
         return [f"PdiscoError: {self}"]
+
+
+class Diverged(PdiscoError):
+    """A loss turned NaN or infinite."""
+
+
+def is_lack_of_memory(error: BaseException) -> bool:
+    """Each library says so in its own way."""
+    words = "(out of|allocate) memory|MemoryError|memory allocation"
+    return bool(re.search(words, repr(error), re.IGNORECASE))
 
 
 def nearest(word: object, choices: Iterable[str]) -> str:
@@ -42,7 +54,7 @@ def explained() -> Iterator[None]:
             raise PdiscoError(f"{path}: {error.strerror}.{hint}") from error
         raise
     except (RuntimeError, MemoryError) as error:
-        if not re.search("(out of|allocate) memory|MemoryError", repr(error)):
+        if not is_lack_of_memory(error):
             raise
         raise PdiscoError(
             "The device ran out of memory. Choose a smaller image_size or backbone. In training, "

@@ -12,6 +12,12 @@ from uuid import uuid4
 from filelock import FileLock
 from platformdirs import user_cache_path
 
+__all__ = [
+    "COMPARISON", "FIGURES", "OUTPUT_MARKER", "as_text", "atomic", "cache_dir", "data_dir",
+    "digest", "file_digest", "locked", "write",
+]  # fmt: skip
+
+
 # By these, the pictures that pdisco writes are told from a user's photos.
 OUTPUT_MARKER, FIGURES = ".pdisco-output", ("losses.png", "parts.png")
 COMPARISON = "comparison.png"
@@ -59,6 +65,11 @@ def locked(path: Path, timeout: float = -1) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def as_text(name: str) -> str:
+    """Keep a spreadsheet from running a name as a formula."""
+    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
 
 
 def digest(*values: object) -> str:

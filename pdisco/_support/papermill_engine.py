@@ -24,6 +24,9 @@ from papermill.engines import NBClientEngine
 from pdisco._support import files
 from pdisco._support.progress import say
 
+__all__ = ["CAN_BE_NONE", "ONE_VALUE", "TWO_VALUES", "VALUES", "Engine"]
+
+
 # How many values each of papermill's options takes. A test holds this equal to papermill's own.
 ONE_VALUE = """-f --parameters_file -y --parameters_yaml -b --parameters_base64 --engine -k --kernel
 -l --language --cwd --autosave-cell-every --stdout-file --stderr-file --log-level --start-timeout

@@ -1,14 +1,15 @@
 """Data sets, read straight from their official layouts, and the photos in them."""
 
 import pkgutil
+from dataclasses import replace
 from pathlib import Path
 
-from pdisco._support import files, own_code
+from pdisco._support import files, old_paths, own_code
 from pdisco._support.errors import PdiscoError
 from pdisco._support.progress import say
 from pdisco.catalogue import CATALOGUE
 from pdisco.config import check_dataset
-from pdisco.data import birds, critters, flowers, folder, partimagenet
+from pdisco.data import annotations, birds, critters, flowers, folder, masks, partimagenet
 from pdisco.data.download import REMOTES, download
 from pdisco.data.samples import Dataset, Mask, Sample
 
@@ -47,6 +48,8 @@ def _own(name: str) -> Dataset:
     dataset = found() if callable(found) else found
     if not isinstance(dataset, Dataset):
         raise PdiscoError(f"dataset={name} is a {type(dataset).__name__}, not a Dataset.")
+    masks.forget_decoders()
+    dataset = dataset.with_samples(annotations.oriented)
     dataset.check()
     dataset.warn_of_repeats()
     return dataset
@@ -79,4 +82,8 @@ def _from_catalogue(name: str, data_dir: str | Path | None) -> Dataset:
         for path in (sample.path, sample.mask and sample.mask.source):
             if isinstance(path, Path) and not path.exists():
                 raise PdiscoError(f"{path} is listed in the annotations of {name}, but missing.")
-    return dataset
+    # The annotations of these data sets refer to the stored pixels, also in a subset of them.
+    return dataset.with_samples(lambda samples: [replace(s, turned=False) for s in samples])
+
+
+__getattr__ = old_paths.released_names(__name__)

@@ -8,6 +8,8 @@ from pdisco._support.errors import PdiscoError
 from pdisco._support.progress import say
 from pdisco.data.samples import Dataset, Sample
 
+__all__ = ["read"]
+
 
 def _rows(path: Path) -> list[list[str]]:
     lines = path.read_text(encoding="utf-8-sig").splitlines()

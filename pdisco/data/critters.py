@@ -15,6 +15,12 @@ from pdisco._support import files
 from pdisco._support.progress import track
 from pdisco.data.samples import Dataset, Mask, Sample
 
+__all__ = [
+    "CANVAS", "CIRCLE", "COLOURS", "INK", "PARTS", "PHOTOS", "SIZE", "SPECIES", "WHITE", "draw",
+    "part_labels", "read",
+]  # fmt: skip
+
+
 PARTS = ["head", "body", "wings", "tail"]
 SPECIES = {  # The look of the head, body, wings and tail.
     "ember flit": (0, 0, 0, 0),

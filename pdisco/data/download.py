@@ -8,10 +8,13 @@ from pathlib import Path
 
 import pooch
 
-from pdisco._support import files
+from pdisco._support import files, old_paths
 from pdisco._support.errors import PdiscoError
 from pdisco._support.progress import say
 from pdisco.catalogue import CATALOGUE, Remote
+
+__all__ = ["REMOTES", "download"]
+
 
 REMOTES = {name: list(entry.remotes) for name, entry in CATALOGUE.items() if entry.remotes}
 
@@ -110,3 +113,6 @@ def _unpack(archive: Path, target: Path) -> bool:
     finally:
         shutil.rmtree(staging, ignore_errors=True)
     return True
+
+
+__getattr__ = old_paths.released_names(__name__)

@@ -10,6 +10,9 @@ from pdisco._support.files import COMPARISON, FIGURES, OUTPUT_MARKER
 from pdisco._support.progress import say
 from pdisco.data.photos import RAW, SUFFIXES, has_photo_header
 
+__all__ = ["LITTER", "collect", "entries", "find_photos"]
+
+
 # What systems, archives and network disks leave among the files, in lower case.
 LITTER = {
     *("__macosx", "thumbs.db", "desktop.ini", "$recycle.bin", "recycler", "lost+found"),
@@ -28,10 +31,17 @@ def entries(folder: Path) -> list[Path]:
     ]
 
 
-def find_photos(folder: Path, above: tuple[Path, ...] = ()) -> list[Path]:
-    """List the photos in and below a folder, and count the other files in a notice."""
+def find_photos(
+    folder: Path, above: tuple[Path, ...] = (), raw: list[Path] | None = None
+) -> list[Path]:
+    """List the photos in and below a folder, and count the other files in a notice.
+
+    RAW files are among those others, and are also added to `raw`.
+    """
     found = _files(folder, above)
     _mention([path for path in found if not _is_named_as_a_photo(path)], f" in {folder}")
+    if raw is not None:
+        raw += [path for path in found if path.suffix.lower() in RAW]
     return [path for path in found if _is_named_as_a_photo(path)]
 
 
@@ -50,7 +60,9 @@ def _files(folder: Path, above: tuple[Path, ...]) -> list[Path]:
     return found
 
 
-def collect(sources: str | Path | Iterable[str | Path]) -> list[Path]:
+def collect(
+    sources: str | Path | Iterable[str | Path], raw: list[Path] | None = None
+) -> list[Path]:
     """The photos among some files and folders, each once. A shell's `*` may bring other files."""
     paths = [
         Path(s).expanduser() for s in ([sources] if isinstance(sources, str | Path) else sources)
@@ -60,7 +72,7 @@ def collect(sources: str | Path | Iterable[str | Path]) -> list[Path]:
         if not path.exists():
             raise PdiscoError(f"There is no photo or folder {path}.")
         if path.is_dir():
-            found += _inside_or_skipped(path)
+            found += _inside_or_skipped(path, raw)
         elif _is_named_as_a_photo(path) or path.suffix.lower() in RAW or has_photo_header(path):
             found.append(path)
         else:
@@ -70,9 +82,9 @@ def collect(sources: str | Path | Iterable[str | Path]) -> list[Path]:
     return list({os.path.abspath(path): path for path in found}.values())
 
 
-def _inside_or_skipped(folder: Path) -> list[Path]:
+def _inside_or_skipped(folder: Path, raw: list[Path] | None) -> list[Path]:
     try:
-        return find_photos(folder)
+        return find_photos(folder, raw=raw)
     except PermissionError as error:
         say(f"Skipped: {folder} cannot be opened: {error.strerror}.")
         return []

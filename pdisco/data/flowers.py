@@ -10,6 +10,8 @@ from torchvision.datasets import Flowers102
 from pdisco.data.photos import open_photo
 from pdisco.data.samples import Dataset, Mask, Sample
 
+__all__ = ["foreground", "read"]
+
 
 def foreground(path: Path) -> np.ndarray:
     """The flower in a `segmim` photo, whose background is painted blue."""

@@ -12,6 +12,9 @@ from timm.data import ImageNetInfo
 from pdisco._support.errors import PdiscoError
 from pdisco.data.samples import Dataset, Mask, Sample
 
+__all__ = ["SPLIT_FILE", "SPLIT_SHA256", "SPLIT_URL", "rasterise", "read_ood", "read_seg"]
+
+
 SPLIT_FILE = "train_test_split_pimagenet_ood.txt"
 SPLIT_URL = (
     f"https://raw.githubusercontent.com/ananthu-aniraj/pdiscoformer/f039c15/data_sets/{SPLIT_FILE}"

@@ -1,19 +1,28 @@
 """Opening photos as people really have them."""
 
 import io
-import re
 import warnings
+from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
+import imagecodecs
 import numpy as np
-from PIL import Image, ImageCms, ImageOps
+import pillow_heif
+from PIL import ExifTags, Image, ImageCms, ImageOps
 from pillow_heif import register_heif_opener
 
-from pdisco._support.errors import PdiscoError
+from pdisco._support.errors import PdiscoError, is_lack_of_memory
 from pdisco._support.progress import say
 from pdisco.data import tiff
+
+__all__ = [
+    "DECODER_VERSIONS", "FORMATS", "MAX_PIXELS", "NOT_PHOTOS", "RAW", "SUFFIXES", "BadPhoto",
+    "NoRoomForPhoto", "has_photo_header", "mention", "mention_pages", "open_photo", "orientation",
+    "size_of", "stored_size", "to_rgb",
+]  # fmt: skip
+
 
 register_heif_opener()
 
@@ -29,8 +38,9 @@ FORMATS = [kind for kind in Image.ID if kind not in NOT_PHOTOS]
 RAW = {".3fr", ".arw", ".cr2", ".cr3", ".dng", ".nef", ".nrw", ".orf", ".pef", ".raf", ".raw"}
 RAW |= {".rw2", ".srw", ".x3f"}
 # Part of a photo's name in the cache. Raise one when that kind of file comes to decode otherwise.
-DECODER_VERSIONS = {".tif": 2, ".tiff": 2}
+DECODER_VERSIONS = {".tif": 3, ".tiff": 3}
 MAX_PIXELS = 120_000_000
+_TURN = ExifTags.Base.Orientation
 
 
 class BadPhoto(PdiscoError):
@@ -45,14 +55,16 @@ def to_rgb(image: Image.Image) -> Image.Image:
     """Turn whatever Pillow decoded into 8-bit RGB, with transparency laid on white."""
     if image.mode.startswith(("I", "F")):
         has_16_bits = "16" in image.mode or (image.mode == "I" and image.format == "PPM")
+        info = image.info
         image = Image.fromarray(tiff.to_8_bits(np.asarray(image), 65535 if has_16_bits else None))
+        image.info = {key: value for key, value in info.items() if key != "transparency"}
     elif image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
         with suppress(ImageCms.PyCMSError):
             srgb = ImageCms.createProfile("sRGB")
             image = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, 0, "RGB") or image  # type: ignore[arg-type]
     if image.has_transparency_data:
         paper = Image.new("RGBA", image.size, "white")
-        paper.info["icc_profile"] = image.info.get("icc_profile")
+        paper.info = {key: value for key, value in image.info.items() if key != "transparency"}
         image = Image.alpha_composite(paper, image.convert("RGBA"))
     return image.convert("RGB")
 
@@ -74,7 +86,7 @@ def open_photo(
     except Image.DecompressionBombError:
         raise BadPhoto(f"{name} is over the limit of {MAX_PIXELS // 10**6} megapixels.") from None
     except Exception as error:  # The decoders raise many kinds on damaged files.
-        if re.search("MemoryError|out of memory|memory allocation", repr(error), re.IGNORECASE):
+        if is_lack_of_memory(error):
             raise NoRoomForPhoto(
                 f"Memory ran out while reading {name}. Close other programs, or make it smaller."
             ) from None
@@ -95,8 +107,12 @@ def _decode(file: IO[bytes], upright: bool) -> Image.Image:
         if image.format not in ("TIFF", "MPO", "HEIF", "PSD"):
             pages = getattr(image, "n_frames", 1)
         image.load()
+        image.info |= _what_pillow_drops(image, file)
     if upright:
         try:
+            for plane in image.info.get("deep", ()):
+                plane.getexif()[_TURN] = image.getexif().get(_TURN, 1)
+                ImageOps.exif_transpose(plane, in_place=True)
             ImageOps.exif_transpose(image, in_place=True)
         except MemoryError:
             raise
@@ -105,6 +121,29 @@ def _decode(file: IO[bytes], upright: bool) -> Image.Image:
     rgb = to_rgb(image)
     rgb.info["pages"] = pages
     return rgb
+
+
+def _what_pillow_drops(image: Image.Image, file: IO[bytes]) -> dict[Any, Any]:
+    """Of what tells a photo's colours: an AVIF's named primaries, and half of a PNG's 16 bits."""
+    file.seek(0)
+    if image.format == "AVIF":
+        with suppress(ValueError, EOFError, RuntimeError):
+            return {"nclx_profile": pillow_heif.open_heif(file).info.get("nclx_profile")}
+    # The 25th byte of a PNG is its number of bits.
+    if image.format == "PNG" and (start := file.read(25))[-1] == 16:
+        samples = np.atleast_3d(imagecodecs.png_decode(start + file.read()))
+        return tiff.about_depth(samples[..., : 1 if samples.shape[2] < 3 else 3], 65535)
+    return {}
+
+
+def mention(name: Path | str, info: Mapping[Any, Any]) -> None:
+    """Say what is surprising in how a photo was read, from its `info`."""
+    mention_pages(name, info.get("pages", 1))
+    if bits := info.get("dark"):
+        say(
+            f"Warning: {name} uses only {bits} of its 16 bits, so it is read as nearly black. "
+            "Export it with its full range."
+        )
 
 
 def mention_pages(name: Path | str, pages: int) -> None:
@@ -123,9 +162,23 @@ def has_photo_header(path: Path) -> bool:
 
 
 def stored_size(path: Path) -> tuple[int, int]:
-    """A photo's width and height as stored, from its header."""
+    """A photo's width and height as stored."""
+    return size_of(path, upright=False)
+
+
+def size_of(path: Path, upright: bool) -> tuple[int, int]:
+    """That which `open_photo` gives. The header tells it, but for a TIFF, which has many pages."""
+    with suppress(Image.UnidentifiedImageError), Image.open(path, formats=FORMATS) as photo:
+        if photo.format != "TIFF":
+            return photo.size[::-1] if upright and orientation(path) > 4 else photo.size
+    return open_photo(path, upright).size
+
+
+def orientation(path: Path) -> int:
+    """The EXIF tag: 1 where the stored pixels are upright, and 5 to 8 where they lie on a side."""
     try:
         with Image.open(path, formats=FORMATS) as photo:
-            return photo.size
-    except Image.UnidentifiedImageError:
-        return open_photo(path, upright=False).size
+            turn = photo.getexif().get(_TURN, 1)
+    except Exception:  # As in decoding, damaged metadata turns nothing.
+        return 1
+    return turn if turn in range(1, 9) else 1

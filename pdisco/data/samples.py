@@ -1,11 +1,12 @@
 """What every data set is made of: photos with a class, and whatever ground truth there is."""
 
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from PIL import Image
@@ -13,62 +14,43 @@ from PIL import Image
 from pdisco._support import files
 from pdisco._support.errors import PdiscoError
 from pdisco._support.progress import say
-from pdisco.data.photos import open_photo, stored_size
+from pdisco.data import annotations as checks
+from pdisco.data.masks import Mask, stored_labels
+from pdisco.data.photos import open_photo, size_of
+
+__all__ = ["SPLIT_SEED", "Dataset", "Mask", "Sample", "hold_out", "stored_labels"]
+
 
 # Not the run's seed: any model, scored later, must meet photos that it was not trained on.
 SPLIT_SEED = 0
 
 
-def stored_labels(path: Path) -> np.ndarray:
-    """The labels in a greyscale or palette image. A mask in black and white marks one object."""
-    with Image.open(path) as image:
-        labels, is_lossy = np.asarray(image), image.format == "JPEG"
-        has_alpha = image.mode in ("LA", "RGBA")
-    if labels.ndim == 3 and has_alpha and labels[..., -1].min() < 255:
-        return labels[..., -1] > 127
-    if labels.ndim == 3:
-        colours = labels[..., : labels.shape[2] - has_alpha]
-        labels = colours[..., 0] if (colours == colours[..., :1]).all() else colours
-    if labels.ndim == 3 or labels.max() > 255 or (is_lossy and 0 < labels.max() < 128):
-        raise PdiscoError(f"The mask {path} must be a PNG of labels up to 255, not of colours.")
-    values = np.unique(labels)
-    has_soft_edges = is_lossy or len(values) > 64
-    return labels > 127 if has_soft_edges or set(values) <= {0, 255} else labels
-
-
-@dataclass(frozen=True)
-class Mask:
-    """True labels (height, width), 0 for the background, decoded from a file or text on demand."""
-
-    source: Path | str
-    decode: Callable[[Any], np.ndarray] = stored_labels
-
-    @cached_property
-    def digest(self) -> str:
-        source = files.file_digest(self.source) if isinstance(self.source, Path) else self.source
-        return files.digest(source, self.decode.__name__)
-
-    def open(self) -> Image.Image:
-        return Image.fromarray(self.decode(self.source).astype(np.uint8))
-
-
 @dataclass(frozen=True)
 class Sample:
-    """A photo and its class; keypoints are (x, y, visible) and the box (x, y, width, height)."""
+    """A photo and its class; keypoints are (x, y, visible) and the box (x, y, width, height).
+
+    `turned` says whether those and the mask refer to the upright picture or to the stored pixels,
+    where EXIF tells the two apart. If it is None, loading the data set decides.
+    """
 
     path: Path
     label: int
     mask: Mask | None = None
     keypoints: tuple[tuple[float, ...], ...] | None = None
     box: tuple[float, ...] | None = None
+    turned: bool | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "path", Path(self.path))
 
     @property
     def upright(self) -> bool:
-        """Annotations refer to the pixels as stored, so only other photos follow their EXIF tag."""
-        return self.mask is None and self.keypoints is None
+        """Whether the photo is opened as its EXIF tag asks."""
+        return bool(self.turned) or (self.mask is None and self.keypoints is None)
+
+    @cached_property
+    def size(self) -> tuple[int, int]:
+        return size_of(self.path, self.upright)
 
     @cached_property
     def digest(self) -> str:
@@ -111,13 +93,17 @@ class Dataset:
         boxes: Iterable[Any] | None = None,
         true_parts: Iterable[str] = (),
         name: str = "photos",
+        annotations: Literal["upright", "stored"] = "upright",
     ) -> "Dataset":
         """A data set from lists with an entry for each photo.
 
         `labels` are class names. `split` says "train", "val" or "test"; without it, a fifth of each
         class is kept for testing. `masks` are images with 0 for the background, and 1 and up for
         `true_parts`. `keypoints` are (P, 3) a photo, and a box is by default the whole photo.
+        Where EXIF turns a photo, `annotations` says which picture those were drawn on.
         """
+        if annotations not in ("upright", "stored"):
+            raise PdiscoError(f"annotations={annotations}: it should be upright or stored.")
         photos = [Path(path).expanduser() for path in paths]
 
         def column(what: str, values: Iterable[Any] | None) -> list[Any]:
@@ -132,6 +118,12 @@ class Dataset:
         samples = [
             _sample(path, classes.index(label), *known)
             for path, label, *known in zip(photos, names, *truth, strict=True)
+        ]
+        if annotations == "stored":
+            samples = [replace(sample, turned=False) for sample in samples]
+        samples = [
+            replace(s, box=(0.0, 0.0, *map(float, s.size))) if s.keypoints and s.box is None else s
+            for s in checks.oriented(samples)
         ]
         if split is None:
             (train, test), val = hold_out(samples), []
@@ -158,8 +150,6 @@ class Dataset:
                     f"{sample.path} has the label {sample.label}, but {self.name} has "
                     f"{len(self.classes)} classes, counted from 0."
                 )
-            if sample.keypoints and not (sample.box and min(sample.box[2:]) > 0):
-                raise PdiscoError(f"{sample.path} has keypoints, and so needs a box with an area.")
         everywhere = self.train + self.val + self.test
         if len({len(sample.keypoints or ()) for sample in everywhere}) > 1:
             raise PdiscoError(f"Every photo of {self.name} needs the same number of keypoints.")
@@ -167,14 +157,19 @@ class Dataset:
             raise PdiscoError(f"{self.name} can be scored on true parts or keypoints, not on both.")
         if any(len({s.mask is None for s in split}) > 1 for split in (self.val, self.test)):
             raise PdiscoError(f"Either all or none of the scored photos of {self.name} need masks.")
-        for mask in (sample.mask for sample in self.val + self.test):
-            if mask and mask.decode is stored_labels:
-                highest = int(stored_labels(Path(mask.source)).max())
-                if self.true_parts and highest > len(self.true_parts):
-                    raise PdiscoError(
-                        f"The mask {mask.source} holds the label {highest}, but there are "
-                        f"{len(self.true_parts)} true parts."
-                    )
+        said = vars(self).setdefault("_said", set())
+        for warning in checks.faults(self):
+            if warning not in said:
+                say(warning)
+                said.add(warning)
+
+    def with_samples(self, change: Callable[[list[Sample]], list[Sample]]) -> "Dataset":
+        """A copy with a change to the samples of all splits, or itself if that changes none."""
+        before = self.train + self.val + self.test
+        after, train, val = change(before), len(self.train), len(self.train) + len(self.val)
+        if all(map(operator.is_, before, after)):
+            return self
+        return replace(self, train=after[:train], val=after[train:val], test=after[val:])
 
     def warn_of_repeats(self) -> None:
         trained = {sample.digest: sample for sample in self.train}
@@ -196,12 +191,18 @@ class Dataset:
             raise PdiscoError(f"{self.name} has too few photos to keep some for split=val.")
         return train, val
 
-    def fingerprint(self, split: str) -> str:
-        """A digest that changes with any photo, label or annotation that a run would use."""
-        rows = [
-            [(s.digest, s.label, s.mask and s.mask.digest, s.keypoints, s.box) for s in samples]
-            for samples in self.splits(split)
-        ]
+    def fingerprint(self, split: str, former: bool = False) -> str:
+        """A digest that changes with any photo, label or annotation that a run would use.
+
+        `former` is that of the releases which turned no annotated photo and read no user's decoder.
+        """
+
+        def row(s: Sample) -> tuple[Any, ...]:
+            photo = replace(s, turned=False) if former and s.turned else s
+            mask = s.mask and (s.mask.digest_by_name if former else s.mask.digest)
+            return photo.digest, s.label, mask, s.keypoints, s.box
+
+        rows = [list(map(row, samples)) for samples in self.splits(split)]
         return files.digest(self.classes, self.true_parts, rows)
 
 
@@ -213,17 +214,17 @@ def _sample(path: Path, label: int, mask: Any, keypoints: Any, box: Any) -> Samp
     for file in filter(None, (path, mask)):
         if not Path(file).expanduser().is_file():
             raise PdiscoError(f"There is no file {file}.")
-    if mask:
-        mask = Mask(Path(mask).expanduser())
-        if stored_size(mask.source) != stored_size(path):
-            raise PdiscoError(f"The mask {mask.source} does not have the size of {path}.")
+    mask = Mask(Path(mask).expanduser()) if mask else None
     if keypoints is None:
         return Sample(path, label, mask)
-    points = np.asarray(keypoints, float)
+    try:
+        points = np.asarray(keypoints, float)
+        box = None if box is None else tuple(map(float, box))
+    except (TypeError, ValueError):
+        raise PdiscoError(f"The keypoints and the box of {path} must be all numbers.") from None
     if points.ndim != 2 or points.shape[1] != 3 or not np.isfinite(points).all():
         raise PdiscoError(f"The keypoints of {path} must be rows of x, y and visible (0 or 1).")
-    box = (0, 0, *stored_size(path)) if box is None else box
-    return Sample(path, label, mask, tuple(map(tuple, points.tolist())), tuple(map(float, box)))
+    return Sample(path, label, mask, tuple(map(tuple, points.tolist())), box)
 
 
 def hold_out(samples: Sequence[Sample]) -> tuple[list[Sample], list[Sample]]:

@@ -1,11 +1,16 @@
 """TIFFs with more than 8 bits a sample or unusual channels, which Pillow garbles or refuses."""
 
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import tifffile
 from PIL import ExifTags, Image
-from tifffile import EXTRASAMPLE, FILETYPE, PHOTOMETRIC, SAMPLEFORMAT
+from tifffile import COMPRESSION, EXTRASAMPLE, FILETYPE, PHOTOMETRIC, SAMPLEFORMAT
+
+from pdisco.data.colours import deep_planes
+
+__all__ = ["MODES", "SCALES", "SIGNATURES", "about_depth", "read", "to_8_bits"]
+
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 MODES = {
@@ -39,25 +44,36 @@ def _white(samples: np.ndarray) -> int:
     )
 
 
+def about_depth(samples: np.ndarray, white: int) -> dict[Any, Any]:
+    """For a photo's `info`: its `deep` planes, and the bits in use if they leave it `dark`."""
+    bits = int(samples.max()).bit_length() if samples.dtype == np.uint16 and white == 65535 else 0
+    return {"deep": deep_planes(samples, white), "dark": bits if bits <= 14 else 0}
+
+
 def read(file: IO[bytes], max_pixels: int) -> tuple[Image.Image | None, int]:
-    """The first page with 8 bits a sample, or None where Pillow reads it well; and the pages."""
+    """The first real page in 8 bits, or None where Pillow reads it well; and the pages."""
     with tifffile.TiffFile(file) as tiff:
-        page = tiff.pages.first
         # Previews and masks are stored as pages too, and marked with these two bits.
         extras = FILETYPE.REDUCEDIMAGE | FILETYPE.MASK
-        pages = sum(not getattr(each, "subfiletype", 0) & extras for each in tiff.pages)
+        first = tiff.pages.first
+        below = list(first.pages or ()) if first.subfiletype & extras else []
+        real = [p for p in [*below, *tiff.pages] if not getattr(p, "subfiletype", 0) & extras]
+        page, pages = real[0].aspage() if real else first, len(real)
         if page.imagewidth * page.imagelength * page.imagedepth > max_pixels:
             raise Image.DecompressionBombError
         if page.photometric in (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW):
             raise ValueError("it holds RAW sensor data. Export it as an RGB picture")
         is_plain = page.bitspersample <= 8 and page.sampleformat == SAMPLEFORMAT.UINT
-        if page.photometric not in MODES or (is_plain and not page.extrasamples):
-            return None, pages
+        if page.offset == first.offset:
+            is_for_pillow = page.photometric not in MODES or (is_plain and not page.extrasamples)
+            return None if is_for_pillow else _picture(page), pages
+        if page.photometric not in MODES and page.compression != COMPRESSION.JPEG:
+            raise ValueError("its first page is only a preview. Export it as an RGB picture")
         return _picture(page), pages
 
 
 def _picture(page: tifffile.TiffPage) -> Image.Image:
-    mode, alphas = MODES[PHOTOMETRIC(page.photometric)], set(page.extrasamples) - {0}
+    mode, alphas = MODES.get(PHOTOMETRIC(page.photometric), "RGB"), set(page.extrasamples) - {0}
     has_alpha = bool(alphas) and mode != "CMYK" and page.samplesperpixel == len(mode) + 1
     if mode == "L" and page.samplesperpixel > 1 + has_alpha:
         raise ValueError(
@@ -77,5 +93,7 @@ def _picture(page: tifffile.TiffPage) -> Image.Image:
     image = Image.frombytes(mode + alpha, (width, height), pixels.tobytes())
     image = image.convert(image.mode.upper())
     image.info["icc_profile"] = page.tags.valueof("InterColorProfile")
+    if page.bitspersample > 8 and page.photometric != PHOTOMETRIC.MINISWHITE and mode != "CMYK":
+        image.info |= about_depth(samples[..., : len(mode)], white or _white(samples))
     image.getexif()[ExifTags.Base.Orientation] = int(page.tags.valueof("Orientation", 1))
     return image

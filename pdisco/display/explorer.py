@@ -20,13 +20,21 @@ from pdisco._support import files
 from pdisco._support.errors import PdiscoError, explained
 from pdisco._support.progress import say
 from pdisco.data.finding import collect
-from pdisco.data.photos import BadPhoto, mention_pages, open_photo, to_rgb
+from pdisco.data.photos import BadPhoto, mention, open_photo, to_rgb
 from pdisco.display import palette
-from pdisco.features.extraction import of_whole_photo
+from pdisco.features.cache import of_whole_photo
 from pdisco.model import PDiscoFormer, similarity
-from pdisco.scoring import edges, flags
+from pdisco.parts import refine
+from pdisco.parts.flags import flags
+from pdisco.parts.measure import on_the_object
+from pdisco.parts.names import PartNames, names_of
 from pdisco.storage import weights
-from pdisco.storage.names import PartNames
+
+__all__ = [
+    "BOTH_PRIORS", "EXAMPLE_PHOTO", "KEPT_SIDE", "MAX_PHOTOS", "SHOWN_SIDE", "STATIC", "Explorer",
+    "Photo", "Reading", "Source", "explore", "finished_runs",
+]  # fmt: skip
+
 
 STATIC = Path(__file__).parent / "static"
 EXAMPLE_PHOTO = Path(datasets.__file__).parent / "images" / "flower.jpg"
@@ -50,7 +58,7 @@ class Reading(NamedTuple):
         """From the photo's features (1, D, H, W)."""
         head = model.head
         maps, vectors, _ = head(z)
-        found = flags.flags(model, z, maps, has_object=bool((maps.argmax(1) < head.parts).any()))
+        found = flags(model, z, maps, bool(on_the_object(maps[0].cpu().numpy()).any()))
         logits, votes = similarity(z, head.prototypes), head.part_scores(vectors)
         return cls(logits[0].cpu(), votes[0].cpu(), found)
 
@@ -80,7 +88,7 @@ class Explorer(anywidget.AnyWidget):
     def add_model(self, source: Source, name: str) -> None:
         model = weights.load(source)
         readings = [self._read(model, photo) for photo in range(len(self._photos))]
-        self._add(name, model.classes, weights.names_of(model), readings)
+        self._add(name, model.classes, names_of(model), readings)
         self._models.append(model)
         self._identities.append(_identity(model))
 
@@ -109,7 +117,7 @@ class Explorer(anywidget.AnyWidget):
     def add_photo(self, photo: Image.Image, name: str) -> None:
         models = [weights.load(source) for source in self._models]
         self._models = [*models]
-        mention_pages(name, photo.info.get("pages", 1))
+        mention(name, photo.info)
         photo = to_rgb(photo)
         photo.thumbnail((KEPT_SIDE, KEPT_SIDE))
         self._photos.append(photo.copy())
@@ -132,7 +140,7 @@ class Explorer(anywidget.AnyWidget):
 
     def _result(self, reading: Reading, photo: int) -> dict[str, Any]:
         maps, logits = reading.logits.softmax(0).numpy(), reading.logits.permute(1, 2, 0).numpy()
-        refined = edges.snap(self._photos[photo], maps, self._shown_size(photo))
+        refined = refine.snap(self._photos[photo], maps, self._shown_size(photo))
         return {
             "refined": _address(Image.fromarray(refined), "png"),
             "flags": reading.flags,
@@ -225,7 +233,7 @@ def finished_runs() -> list[str]:
 def _identity(model: PDiscoFormer) -> str:
     tensors = [tensor.tolist() for tensor in model.head.state_dict().values()]
     return files.digest(
-        model.backbone.name, model.image_size, model.classes, tensors, weights.names_of(model)
+        model.backbone.name, model.image_size, model.classes, tensors, names_of(model)
     )
 
 

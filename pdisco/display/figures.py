@@ -20,8 +20,14 @@ from pdisco.data import Dataset, Sample, views
 from pdisco.display import palette
 from pdisco.features.backbones import Backbone
 from pdisco.model import Output, PDiscoFormer
-from pdisco.storage.names import PartNames
+from pdisco.parts.names import PartNames
 from pdisco.storage.runs import Run
+
+__all__ = [
+    "SIDE", "STYLE", "features_of", "grid", "look", "loss_curves", "part_maps", "preview", "render",
+    "save_run_figures", "show", "spread", "tinted", "use_style",
+]  # fmt: skip
+
 
 SIDE = 280
 STYLE = sns.axes_style("ticks") | {

@@ -3,7 +3,11 @@
 import numpy as np
 from PIL import Image, ImageColor
 
-from pdisco.storage.names import PartNames
+from pdisco.parts.measure import labels_of
+from pdisco.parts.names import PartNames
+
+__all__ = ["BACKGROUND", "COLOURS", "coloured", "colours", "label_image", "merged", "overlay"]
+
 
 # Okabe and Ito's colours, then Paul Tol's: both were chosen for colour-blind readers.
 COLOURS = [
@@ -23,14 +27,7 @@ def colours(parts: int) -> np.ndarray:
 
 def label_image(maps: np.ndarray, size: tuple[int, int]) -> Image.Image:
     """Maps (K+1, H, W) → a palette image of (width, height): 0 is background, 1 to K the parts."""
-    best = np.zeros(size[::-1], np.float32)
-    labels = np.zeros(size[::-1], np.uint8)
-    # One map at a time: all of them at the size of a large photo would take gigabytes.
-    for label, a in enumerate(np.roll(maps, 1, axis=0).astype(np.float32)):
-        pixels = np.asarray(Image.fromarray(a).resize(size, Image.Resampling.BILINEAR))
-        labels[pixels > best] = label
-        np.maximum(best, pixels, out=best)
-    return coloured(labels, len(maps) - 1)
+    return coloured(labels_of(maps, size), len(maps) - 1)
 
 
 def coloured(labels: np.ndarray, parts: int) -> Image.Image:

@@ -1,9 +1,10 @@
-"""Pretrained networks from timm, each seen as a map from images to patch features z."""
+"""Pretrained networks, each seen as a map from images to patch features z."""
 
 import copy
 import hashlib
 import re
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
+from pathlib import Path
 from typing import Any, Self
 
 import timm
@@ -17,13 +18,39 @@ from timm.layers import trunc_normal_
 from timm.models import VisionTransformer
 from torch import Tensor, nn
 
+from pdisco._support import own_code
 from pdisco._support.errors import PdiscoError, nearest
-from pdisco.features import dinov2
-from pdisco.features.dinov2 import DINOV2
+
+__all__ = [
+    "TINY", "TRANSFORMERS", "Backbone", "ConvNet", "OwnBackbone", "Transformer", "architecture",
+    "backbone", "check", "check_name", "check_size", "create", "is_code", "is_own", "pretrained",
+    "to_timm", "weights_digest",
+]  # fmt: skip
+
 
 TINY = "random/tiny"
 # The names in timm of ViTs that take images of any size.
 TRANSFORMERS = ("vit_", "deit", "flexivit", "eva")
+# Names that begin so are addresses, from which timm takes the architecture and the weights.
+_ADDRESSES = ("hf-hub:", "hf_hub:", "local-dir:")
+
+# DINOv2 as its makers publish it. The hub's names, with timm's architecture for each.
+DINOV2 = {
+    f"facebook/dinov2-{kind}{size}": f"vit_{size}_patch14{registers}_dinov2"
+    for kind, registers in [("", ""), ("with-registers-", "_reg4")]
+    for size in ("small", "base", "large")
+}
+DINOV2_NAMES = {
+    "embeddings.cls_token": "cls_token",
+    "embeddings.register_tokens": "reg_token",
+    "embeddings.position_embeddings": "pos_embed",
+    "embeddings.patch_embeddings.projection": "patch_embed.proj",
+    "encoder.layer": "blocks",
+    "attention.output.dense": "attn.proj",
+    "layer_scale1.lambda1": "ls1.gamma",
+    "layer_scale2.lambda1": "ls2.gamma",
+    "layernorm": "norm",
+}
 
 
 class Backbone(nn.Module):
@@ -55,10 +82,7 @@ class Backbone(nn.Module):
     @cached_property
     def fingerprint(self) -> str:
         """A digest of everything in a frozen backbone that changes its features."""
-        sha = hashlib.sha1(repr((self.name, self.mean, self.std)).encode())
-        for tensor in self.net.state_dict().values():
-            sha.update(tensor.cpu().numpy().tobytes())
-        return sha.hexdigest()
+        return _with_weights(repr((self.name, self.mean, self.std)), self.net)
 
 
 class Transformer(Backbone):
@@ -111,14 +135,74 @@ class ConvNet(Backbone):
         return super().train(mode and any(p.requires_grad for p in self.parameters()))
 
 
+class OwnBackbone(Backbone):
+    """A user's module, from normalised images (B, 3, S, S) to features (B, D, H, W)."""
+
+    def __init__(self, name: str, net: nn.Module, image_size: int) -> None:
+        super().__init__(str(name), copy.deepcopy(net).cpu().eval())
+        self.source = own_code.source_of(self.net)
+        wanted = f"backbone={name} must map images (B, 3, S, S) to features (B, D, H, W)"
+        try:
+            z = self.net(torch.zeros(2, 3, image_size, image_size))
+        except Exception as error:
+            raise PdiscoError(f"{wanted}, but fails at S={image_size}: {error}") from error
+        if not (isinstance(z, Tensor) and z.ndim == 4 and z.shape[2] == z.shape[3]):
+            raise PdiscoError(f"{wanted}, not to {getattr(z, 'shape', type(z).__name__)}.")
+        if image_size % z.shape[2]:
+            raise PdiscoError(f"{wanted}, where H={z.shape[2]} divides S={image_size}.")
+        self.width, self.stride = z.shape[1], image_size // z.shape[2]
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.net(images)
+
+    def unfreeze(self, image_size: int) -> None:
+        self.net.requires_grad_(True)
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(mode and any(p.requires_grad for p in self.parameters()))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return _with_weights(self.source, self.net)
+
+
+def _with_weights(text: str, net: nn.Module) -> str:
+    sha = hashlib.sha1(text.encode())
+    for tensor in net.state_dict().values():
+        sha.update(tensor.cpu().numpy().tobytes())
+    return sha.hexdigest()
+
+
+def weights_digest(of: Backbone) -> str:
+    """Of the weights alone, wherever they were read from."""
+    return _with_weights("", of.net)
+
+
+def is_code(name: str) -> bool:
+    """Whether a backbone is a module or a function of the user's."""
+    return not name.startswith(_ADDRESSES) and own_code.is_reference(name)
+
+
+def is_own(name: str) -> bool:
+    """Whether the weights behind a name are the user's, and so may change."""
+    return name.startswith(_ADDRESSES) or is_code(name)
+
+
 def architecture(name: str) -> str:
     """The timm architecture behind a backbone's name."""
     return DINOV2.get(name) or re.sub(r"^(timm|random)/", "", name)
 
 
-@cache
 def check(name: str, image_size: int) -> None:
-    """Refuse an unknown backbone, or a size that it cannot take, before anything is downloaded."""
+    """Refuse an unknown backbone, or a size that it cannot take, before any data is downloaded."""
+    if is_own(name):
+        check_size(image_size, create(name, image_size=image_size).stride)
+    else:
+        _check_outline(name, image_size)
+
+
+@cache
+def _check_outline(name: str, image_size: int) -> None:
     check_name(name)
     unfit = f"backbone={name} gives no plain grid of features at image_size={image_size}."
     try:
@@ -153,8 +237,8 @@ def check_size(image_size: int, stride: int) -> None:
         )
 
 
-def create(name: str, as_cnn: bool = False) -> Backbone:
-    """A frozen backbone: one of `DINOV2`, a timm name, or `random/` and such a name.
+def create(name: str, as_cnn: bool = False, image_size: int = 224) -> Backbone:
+    """A frozen backbone: one of `DINOV2`, a timm name, `random/` and such a name, or a user's own.
 
     `as_cnn` opens the weights of a time when some transformers were read by their last two stages.
     """
@@ -164,6 +248,10 @@ def create(name: str, as_cnn: bool = False) -> Backbone:
         torch.default_generator.manual_seed(0)
         if name == TINY:
             return Transformer(name, _tiny_vit()).eval()
+        if is_code(name):
+            return _from_code(name, image_size)
+        if is_own(name):
+            return _from_address(name)
         try:
             return _from_timm(name, arch, as_cnn).eval()
         except SafetensorError as error:
@@ -178,6 +266,44 @@ def create(name: str, as_cnn: bool = False) -> Backbone:
                 f"network, run `hf download {name if name in DINOV2 else 'timm/' + arch}` on "
                 "another machine and copy its ~/.cache/huggingface folder to this one."
             ) from error
+
+
+def backbone(source: str | nn.Module, image_size: int = 224) -> Backbone:
+    """A frozen backbone, from anything that the setting `backbone` takes."""
+    if isinstance(source, Backbone):
+        return source
+    name = source if isinstance(source, str) else own_code.given(source, own_code.name_of(source))
+    if not is_own(name):
+        check_name(name)
+    return create(name, image_size=image_size)
+
+
+def pretrained(name: str, image_size: int) -> Backbone:
+    """As `create`, but one run after another gets the same object."""
+    return create(name, image_size=image_size) if is_own(name) else _last_used(name)
+
+
+_last_used = lru_cache(maxsize=1)(create)
+
+
+def _from_code(name: str, image_size: int) -> Backbone:
+    found = own_code.resolve("backbone", name)
+    net = found() if callable(found) and not isinstance(found, nn.Module) else found
+    if not isinstance(net, nn.Module):
+        raise PdiscoError(f"backbone={name} gives a {type(net).__name__}, not an nn.Module.")
+    return OwnBackbone(name, net, image_size).eval()
+
+
+def _from_address(name: str) -> Backbone:
+    if name.startswith("local-dir:"):  # So that the run opens from any other folder.
+        name = f"local-dir:{Path(name.partition(':')[2]).expanduser().resolve()}"
+    try:
+        with torch.device("meta"):
+            arch = timm.create_model(name).pretrained_cfg["architecture"]  # type: ignore[index]
+        return _from_timm(name, str(arch), as_cnn=False, address=name).eval()
+    except Exception as error:  # The hub, its HTTP client and timm each have their own kinds.
+        cause = " ".join(str(error).split())[:200]
+        raise PdiscoError(f"timm could not load the backbone {name} ({cause}).") from error
 
 
 def _tiny_vit() -> VisionTransformer:
@@ -197,12 +323,34 @@ def _tiny_vit() -> VisionTransformer:
     return net
 
 
-def _from_timm(name: str, arch: str, as_cnn: bool) -> Backbone:
-    pretrained = not name.startswith("random/") and name not in DINOV2
+def _from_timm(name: str, arch: str, as_cnn: bool, address: str = "") -> Backbone:
+    has_weights = not name.startswith("random/") and name not in DINOV2
     if as_cnn or not arch.startswith(TRANSFORMERS):
-        net = timm.create_model(arch, pretrained, features_only=True, out_indices=(-2, -1))
+        net = timm.create_model(
+            address or arch, has_weights, features_only=True, out_indices=(-2, -1)
+        )
         return ConvNet(name, net)
-    net = timm.create_model(arch, pretrained, num_classes=0, dynamic_img_size=True)
+    net = timm.create_model(address or arch, has_weights, num_classes=0, dynamic_img_size=True)
     if name in DINOV2:
-        net.load_state_dict(dinov2.to_timm(load_file(hf_hub_download(name, "model.safetensors"))))
+        net.load_state_dict(to_timm(load_file(hf_hub_download(name, "model.safetensors"))))
     return Transformer(name, net)
+
+
+def to_timm(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Rename DINOv2's tensors from the layout of `transformers` to timm's."""
+    renamed = {}
+    for key, tensor in weights.items():
+        if ".query." in key:
+            parts = [weights[key.replace("query", part)] for part in ("query", "key", "value")]
+            key, tensor = key.replace("attention.attention.query", "attn.qkv"), torch.cat(parts)
+        elif ".attention.attention." in key or "mask_token" in key:
+            continue
+        for old, new in DINOV2_NAMES.items():
+            key = key.replace(old, new)
+        renamed[key] = tensor
+    if "reg_token" in renamed:
+        # With registers, timm keeps no position for the class token, so the token absorbs it.
+        positions = renamed["pos_embed"]
+        renamed["cls_token"] = renamed["cls_token"] + positions[:, :1]
+        renamed["pos_embed"] = positions[:, 1:]
+    return renamed

@@ -1,4 +1,4 @@
-"""The cache that keeps a frozen backbone's features.
+"""Patch features of photos in any of their views, and the cache that keeps a frozen backbone's.
 
 Each view of each photo is one file, named after everything that went into it and written
 atomically. So runs can share the cache without locks, and a kill costs a few batches at most.
@@ -6,25 +6,153 @@ atomically. So runs can share the cache without locks, and a kill costs a few ba
 
 import math
 import shutil
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
+from torch.utils.data import DataLoader
 
-from pdisco._support import files
+from pdisco import warps
+from pdisco._support import files, own_code
 from pdisco._support.errors import PdiscoError
-from pdisco._support.progress import say
-from pdisco.data import photos, views
-from pdisco.data.samples import Mask, Sample
-from pdisco.features.extraction import Features
+from pdisco._support.progress import say, track
+from pdisco.data import Sample, photos, views
+from pdisco.data.masks import Mask, as_scored, stored_labels
+from pdisco.features import hardware
+from pdisco.features.backbones import Backbone
+from pdisco.model import PDiscoFormer
+
+__all__ = [
+    "BYTES_PER_READ", "VERSION", "FeatureCache", "Features", "affine", "check_space",
+    "features_for", "maps_of", "of_whole_photo", "true_labels",
+]  # fmt: skip
+
+
+PATCHES_PER_BATCH = {"cpu": 1024, "gpu": 16384}
 
 # Part of every key. Raise it when decoding, a view or a backbone changes what a photo's features
 # are, and only then: every user computes them all again. tests/test_versions.py notices a change.
 VERSION = 1
+# The same for the masks that users paint.
+_MASKS_VERSION = 2
 BYTES_PER_READ = 3_000_000
+
+
+def affine(photo_digest: str, view: int, view_seed: int = 0) -> Tensor:
+    """T (3, 3) of a warped view. The photo fixes it, not the run's seed."""
+    return warps.random_affine(_generator(photo_digest, [view], view_seed))
+
+
+def _generator(photo_digest: str, view: list[int], view_seed: int) -> np.random.Generator:
+    return np.random.default_rng([int(photo_digest, 16), *view, *[view_seed] * bool(view_seed)])
+
+
+@torch.no_grad()
+def of_whole_photo(model: PDiscoFormer, photo: Image.Image, size: int) -> Tensor:
+    """Features z (1, D, H, W) of an uncropped photo, with its shorter side at `size`."""
+    pixels = views.whole_photo(photo, size, model.backbone.stride).to(model.head.prototypes)
+    return model.backbone(model.backbone.normalise(pixels)[None])
+
+
+class Features:
+    """One view of any photo, at one size, through one backbone: computed whenever asked for.
+
+    The view is the centre crop or, from `augmentation=1` on, one of the photo's fixed augmented
+    crops. From `view=1` on, that crop is then moved by one of the photo's fixed warps.
+    `view_seed` draws those anew, and `augment` is a user's own augmentation.
+    """
+
+    def __init__(
+        self,
+        backbone: Backbone,
+        size: int,
+        device: torch.device,
+        view: int = 0,
+        normalise: bool = True,
+        workers: int = 0,
+        augmentation: int = 0,
+        bfloat16: bool = False,
+        view_seed: int = 0,
+        augment: views.Augment | None = None,
+    ) -> None:
+        self.backbone, self.size, self.device, self.workers = backbone, size, device, workers
+        self.view, self.augmentation = view, augmentation
+        self.normalise, self.bfloat16 = normalise, bfloat16
+        self.view_seed, self.augment = view_seed, augment
+        self.shape = (size // backbone.stride, size // backbone.stride, backbone.width)
+        patches = PATCHES_PER_BATCH["cpu" if device.type == "cpu" else "gpu"]
+        self.photos_per_batch = max(1, patches // self.shape[0] ** 2)
+
+    @property
+    def name(self) -> str:
+        crops = f"augmented crops {self.augmentation}" if self.augmentation else "centre crops"
+        return f"{crops}, warped" if self.view else crops
+
+    def affines(self, samples: Sequence[Sample]) -> Tensor:
+        """T (B, 3, 3) from the crop to this view."""
+        return torch.stack([affine(sample.digest, self.view, self.view_seed) for sample in samples])
+
+    def images(self, samples: list[Sample]) -> Tensor:
+        """What the backbone sees of these samples (B, 3, S, S)."""
+        x = torch.stack([self._crop(sample) for sample in samples])
+        x = self.backbone.normalise(x) if self.normalise else x
+        return warps.warp(x, self.affines(samples)) if self.view else x
+
+    def _crop(self, sample: Sample) -> Tensor:
+        if not self.augmentation:
+            return views.to_tensor(views.centre_crop(sample.open(), self.size))
+        rng = _generator(sample.digest, [0, self.augmentation], self.view_seed)
+        return views.augment(sample.open(), self.size, rng, self.augment)
+
+    def compute(self, samples: Sequence[Sample]) -> Iterator[tuple[Sequence[Sample], Tensor]]:
+        """A few samples at a time, with their features z (B, D, H, W)."""
+        if not samples:
+            return
+        count = self.photos_per_batch
+        loader = DataLoader(samples, count, collate_fn=self.images, num_workers=self.workers)  # type: ignore[arg-type,var-annotated]
+        network = self.backbone.to(self.device).eval().at_size(self.size)
+
+        def forward(images: Tensor) -> Tensor:
+            with torch.no_grad(), torch.autocast(self.device.type, torch.bfloat16, self.bfloat16):
+                return network(images.to(self.device)).float()
+
+        each = _a_batch_a_core if self.device.type == "cpu" else map
+        task = f"Features of the {self.name}"
+        for i, z in enumerate(track(each(forward, loader), len(samples), task, count)):
+            yield samples[i * count : (i + 1) * count], z
+
+    def stream(self, samples: Sequence[Sample]) -> Iterator[tuple[Sequence[Sample], Tensor]]:
+        return self.compute(samples)
+
+
+def _a_batch_a_core(
+    forward: Callable[[Tensor], Tensor], batches: Iterable[Tensor]
+) -> Iterator[Tensor]:
+    """Like `map`, with each of torch's threads on a batch of its own.
+
+    Threads that share a batch wait for each other after every layer, so one busy core stalls all.
+    """
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    pool = ThreadPoolExecutor(threads)
+    pending: deque[Future[Tensor]] = deque()
+    try:
+        for images in batches:
+            pending.append(pool.submit(forward, images))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)
 
 
 def _is_whole(path: Path, size: int) -> bool:
@@ -42,6 +170,8 @@ class FeatureCache(Features):
         key: list[object] = [self.backbone.fingerprint, self.size, self.view, self.normalise]
         if self.augmentation or self.bfloat16:
             key += [self.augmentation, self.bfloat16]
+        if self.view_seed or self.augment:
+            key += [self.view_seed, self.augment and own_code.source_of(self.augment)]
         return files.cache_dir() / "features" / files.digest(VERSION, *key)
 
     @cached_property
@@ -82,6 +212,22 @@ class FeatureCache(Features):
             yield samples[i : i + count], self.read(samples[i : i + count])
 
 
+def features_for(
+    model: PDiscoFormer, device: torch.device, size: int | None = None, **options: Any
+) -> Features:
+    """The centre crops, as this model's training had them: cached or not, and as precise."""
+    kind = Features if model.recipe == "paper" else FeatureCache
+    bfloat16 = getattr(model, "bfloat16", False) and hardware.has_bfloat16(device)
+    return kind(model.backbone, size or model.image_size, device, bfloat16=bfloat16, **options)
+
+
+@torch.no_grad()
+def maps_of(model: PDiscoFormer, samples: Sequence[Sample], device: torch.device) -> Tensor:
+    """Maps (B, K+1, H, W) of the centre crops."""
+    head = model.head.to(device).eval()
+    return torch.cat([head.maps(z).cpu() for _, z in features_for(model, device).stream(samples)])
+
+
 def check_space(jobs: Sequence[tuple[FeatureCache, Sequence[Sample]]]) -> None:
     """Say how much disk the missing features take, and refuse if there is too little."""
     counts = [(cache, len(cache.missing(samples))) for cache, samples in jobs]
@@ -102,7 +248,9 @@ def check_space(jobs: Sequence[tuple[FeatureCache, Sequence[Sample]]]) -> None:
 
 def true_labels(mask: Mask, size: int) -> np.ndarray:
     """A mask's centre crop (S, S). It is cached because decoding it takes longer than scoring."""
-    path = files.cache_dir() / "masks" / f"{VERSION}-{size}" / mask.digest
+    name = f"{mask.digest}-{_MASKS_VERSION}" if mask.decode is stored_labels else mask.digest
+    path = files.cache_dir() / "masks" / f"{VERSION}-{size}" / name
     if not _is_whole(path, size * size):
-        files.write(path, views.centre_crop(mask.open(), size, nearest=True).tobytes())
+        labels = Image.fromarray(as_scored(np.asarray(mask.open())))
+        files.write(path, views.centre_crop(labels, size, nearest=True).tobytes())
     return np.fromfile(path, np.uint8).reshape(size, size)

@@ -11,6 +11,10 @@ from accelerate.state import AcceleratorState
 from pdisco._support.errors import PdiscoError
 from pdisco.config import Config
 
+__all__ = [
+    "Noise", "accelerator", "device", "has_bfloat16", "launched_processes", "precision", "workers",
+]  # fmt: skip
+
 
 def device(config: Config) -> torch.device:
     at_hand = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available(), "cpu": True}
@@ -37,7 +41,15 @@ def precision(config: Config) -> str:
         return asked
     if kind == "cuda" and not config.caches_features:
         return "bf16" if torch.cuda.is_bf16_supported(False) else "fp16"
-    return "no"
+    return "bf16" if config.recipe == "fast" and has_bfloat16(device(config)) else "no"
+
+
+def has_bfloat16(where: torch.device) -> bool:
+    """Whether a device has instructions for it. One that emulates them is slower than without."""
+    if where.type == "cuda":
+        return torch.cuda.is_bf16_supported(False)
+    is_native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    return where.type == "cpu" and is_native
 
 
 def accelerator(config: Config, logs: Path | None = None) -> Accelerator:
@@ -53,6 +65,20 @@ def accelerator(config: Config, logs: Path | None = None) -> Accelerator:
         project_dir=logs,
         kwargs_handlers=[ddp],
     )
+
+
+class Noise:
+    """A copy of a device's random generator. Inside `with`, it stands in for the real one."""
+
+    def __init__(self, where: torch.device) -> None:
+        self._generator = torch if where.type == "cpu" else torch.get_device_module(where)
+        self._state = self._generator.get_rng_state()
+
+    def __enter__(self) -> None:
+        self._generator.set_rng_state(self._state)
+
+    def __exit__(self, *_: object) -> None:
+        self._state = self._generator.get_rng_state()
 
 
 def launched_processes() -> int:

@@ -9,9 +9,11 @@ from pdisco._support import files
 from pdisco._support.errors import PdiscoError, explained
 from pdisco._support.progress import say
 from pdisco.config import DATASETS
+from pdisco.parts.names import NAMES_FILE, Numbers, PartNames
 from pdisco.storage import weights
-from pdisco.storage.names import Numbers, PartNames
 from pdisco.storage.runs import Run
+
+__all__ = ["name"]
 
 
 def name(
@@ -25,9 +27,13 @@ def name(
     """
     with explained():
         file = weights.locate(run if isinstance(run, str) else Path(run))
-        model = weights.load(file)
-        named = weights.names_of(model).updated(names or {})
+        parts = weights.count_parts(file)
         folder = Path(out or run).expanduser()
+        is_named_there = out and (folder / NAMES_FILE).exists()
+        has_names = is_named_there or file.name == weights.WEIGHTS_FILE
+        source = folder if is_named_there else file.parent
+        before = PartNames.read(source, parts) if has_names else PartNames(parts)
+        named = before.updated(names or {})
         if out:
             _copy(file, folder)
         elif names and file != folder / weights.WEIGHTS_FILE:

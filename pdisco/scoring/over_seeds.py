@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+__all__ = ["flatten", "in_words", "interval", "paired", "signed", "tidy"]
+
 
 def flatten(metrics: dict[str, Any]) -> dict[str, float]:
     """A run's metrics as single numbers. Shape measures become means over the parts in use.
@@ -28,9 +30,13 @@ def interval(values: pd.Series) -> tuple[float, float]:
 
 
 def signed(differences: pd.Series) -> str:
-    """A mean difference with its interval, as in "+1.2 (+0.4 to +2.0)"; one seed has none."""
-    bounds = interval(differences) if len(differences) > 1 else ()
-    return _signed(differences.mean(), *bounds)
+    """A mean difference with its interval, as in "+1.2 (+0.4 to +2.0)", if the seeds spread."""
+    return _signed(differences.mean(), *(interval(differences) if _spread(differences) else ()))
+
+
+def _spread(values: pd.Series) -> bool:
+    """Seeds that all score the same say nothing of how far another might differ."""
+    return bool(pd.Series(values).std() > 1e-9)
 
 
 def _signed(mean: float, *bounds: float) -> str:
@@ -62,9 +68,12 @@ def tidy(rows: pd.DataFrame) -> pd.DataFrame:
             line |= {"mean": values.mean(), "sd": values.std()}
             differences = (values - reference[metric]).dropna()
             line["difference"] = differences.mean()
-            line["low"], line["high"] = interval(differences)
+            line["low"], line["high"] = (
+                interval(differences) if _spread(differences) else 2 * [np.nan]
+            )
             lines.append(line)
-    return pd.DataFrame(lines).dropna(axis=1, how="all")
+    table = pd.DataFrame(lines)
+    return table if table.seeds.max() > 1 else table.dropna(axis=1, how="all")
 
 
 def in_words(table: pd.DataFrame) -> str:

@@ -1,6 +1,6 @@
 """Running sums over scored photos, and the metrics that they come to. No pixels are kept."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -11,16 +11,19 @@ from torch import Tensor
 from pdisco import metrics
 from pdisco._support.errors import PdiscoError
 from pdisco.data import Dataset, Sample, views
-from pdisco.data.photos import stored_size
+from pdisco.data.masks import IGNORE
 from pdisco.features.cache import true_labels
-from pdisco.scoring import part_shapes
+from pdisco.parts import measure
+
+__all__ = ["FAR_APART", "Tally", "cropped_keypoints"]
+
 
 FAR_APART = 0.15  # Of the image's side: over two patches at 224 px, so the two cannot share one.
 
 
 def cropped_keypoints(samples: Sequence[Sample], size: int) -> tuple[Tensor, Tensor, Tensor]:
     """Keypoints (B, P, 2), whether they are visible (B, P), and boxes (B, 4) in the centre crop."""
-    sizes = [stored_size(sample.path) for sample in samples]
+    sizes = [sample.size for sample in samples]
     crops = torch.tensor([views.crop_geometry(*original, size) for original in sizes])
     scale, offset = crops[:, :2] / torch.tensor(sizes), crops[:, 2:]
     keypoints = torch.tensor([sample.keypoints for sample in samples])
@@ -46,6 +49,9 @@ class Tally:
         if self.classes:
             truth = torch.tensor([self.classes[sample.label] for sample in samples])
             self.sums["correct"] += int((logits.argmax(1) == truth).sum())
+            self.sums.setdefault("confusion", Counter()).update(
+                zip(truth.tolist(), logits.argmax(1).tolist(), strict=True)
+            )
         on_object = None
         if samples[0].mask:
             on_object = self._add_masks(samples, maps)
@@ -74,17 +80,25 @@ class Tally:
         self.landmarks[split].append([*found, visible.numpy()])
         return [x.numpy() for x in (points, visible, boxes)]
 
+    def add_pixels(self, true: np.ndarray, found: np.ndarray, labels: np.ndarray | None) -> None:
+        """Count true labels against the `found` object and, with true parts, against channels."""
+        known = true != IGNORE
+        inside, found = (true > 0) & known, found & known
+        self.sums["intersection"] += np.count_nonzero(found & inside)
+        self.sums["union"] += np.count_nonzero(found | inside)
+        if (named := len(self.dataset.true_parts)) and labels is not None:
+            if (highest := true[known].max(initial=0)) > named:
+                raise PdiscoError(f"A mask holds the label {highest}, with {named} true parts.")
+            shape = named + 1, self.parts + 1
+            self.sums["counts"] += metrics.count_pairs(true[known], labels[known], shape)
+
     def _add_masks(self, samples: Sequence[Sample], maps: Tensor) -> np.ndarray:
         """Returns which patches (B, H, W) lie on the object."""
         true = np.stack([true_labels(s.mask, self.size) for s in samples if s.mask])
-        found, inside = metrics.foreground(maps, self.size).numpy(), true > 0
-        self.sums["intersection"] += np.count_nonzero(found & inside)
-        self.sums["union"] += np.count_nonzero(found | inside)
-        if named := len(self.dataset.true_parts):
-            if true.max() > named:
-                raise PdiscoError(f"A mask holds the label {true.max()}, with {named} true parts.")
-            labels = metrics.part_labels(maps, self.size).numpy()
-            self.sums["counts"] += metrics.count_pairs(true, labels, (named + 1, self.parts + 1))
+        found = metrics.foreground(maps, self.size).numpy()
+        labels = metrics.part_labels(maps, self.size).numpy() if self.dataset.true_parts else None
+        self.add_pixels(true, found, labels)
+        inside = (true > 0) & (true != IGNORE)
         patch = self.size // maps.shape[2]
         return inside[:, patch // 2 :: patch, patch // 2 :: patch]
 
@@ -96,7 +110,7 @@ class Tally:
         self.sums["counts"] += metrics.count_pairs(visible.nonzero()[1], labels[visible], shape)
         for name, pair in self.dataset.pairs.items():
             both = labels[:, pair], points[:, pair], visible[:, pair]
-            counts = part_shapes.shared_pairs(*both, self.parts, apart=FAR_APART * self.size)
+            counts = measure.shared_pairs(*both, self.parts, apart=FAR_APART * self.size)
             self.sums[f"pair {name}"] += np.array(counts)
         centres = (np.arange(maps.shape[2]) + 0.5) * self.size / maps.shape[2]
         offsets = centres - boxes[:, :2, None]
@@ -106,13 +120,13 @@ class Tally:
     def _add_shapes(self, labels: np.ndarray, on_object: np.ndarray | None) -> None:
         masks = labels[:, None] == np.arange(self.parts)[:, None, None]  # (B, K, H, W)
         flat = masks.reshape(-1, *labels.shape[1:])
-        pieces, elongation = part_shapes.pieces_and_elongation(flat)
+        pieces, elongation = measure.pieces_and_elongation(flat)
         measures = {
             "presence": pieces > 0,
-            "area": part_shapes.area(flat),
+            "area": measure.area(flat),
             "pieces": pieces,
             "elongation": elongation,
-            "boundary": part_shapes.boundary(flat),
+            "boundary": measure.boundary(flat),
         }
         for name, values in measures.items():
             self.sums[name] += values.reshape(-1, self.parts).sum(0)
@@ -124,12 +138,12 @@ class Tally:
         self.sums, self.landmarks = defaultdict(int), {"train": [], "test": []}
         for sums, landmarks in shares:
             for name, value in sums.items():
-                self.sums[name] += value
+                self.sums[name] = self.sums[name] + value if name in self.sums else value
             for split, batches in landmarks.items():
                 self.landmarks[split] += batches
 
     def result(self) -> dict[str, Any]:
-        counts, scores = {"n_test": self.sums["photos"]}, self._scores()
+        counts, scores = {"n_test": self.sums["photos"]}, self.scores()
         for name in self.dataset.pairs:
             shared, far_apart = self.sums.get(f"pair {name}", (0, 0))
             if far_apart:
@@ -141,7 +155,7 @@ class Tally:
         parts = {name: values.round(3).tolist() for name, values in self._per_part().items()}
         return counts | rounded | {"parts": parts}
 
-    def _scores(self) -> dict[str, float]:
+    def scores(self) -> dict[str, float]:
         sums, scores = self.sums, {}
         if "correct" in sums:
             scores["top1"] = 100 * sums["correct"] / sums["photos"]

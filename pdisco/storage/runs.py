@@ -3,10 +3,13 @@
 import io
 import json
 import os
+import platform
 import re
+import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +17,28 @@ import pandas as pd
 import torch
 from filelock import Timeout
 
-from pdisco._support import files
+import pdisco
+from pdisco._support import files, own_code
 from pdisco._support.errors import PdiscoError
 from pdisco._support.progress import say
 from pdisco.config import Config
+from pdisco.features import hardware
 from pdisco.model import PDiscoFormer
-from pdisco.storage import identity, provenance, weights
-from pdisco.storage.names import NAMES_FILE, PartNames
+from pdisco.parts.names import NAMES_FILE, PartNames
+from pdisco.storage import identity, weights
+
+__all__ = [
+    "ACCURACY", "CHECKPOINT", "CONFIG", "CONFUSION", "HISTORY", "LOGS", "MATCHED", "METRICS",
+    "OTHERS", "PROVENANCE", "Run", "commit", "describe", "provenance",
+]  # fmt: skip
+
 
 CONFIG, HISTORY, METRICS, CHECKPOINT = "config.json", "history.csv", "metrics.json", "checkpoint.pt"
-PROVENANCE = "provenance.json"
+PROVENANCE, ACCURACY, CONFUSION = "provenance.json", "accuracy.csv", "confusion.csv"
+MATCHED, LOGS = "matched.json", "logs"
 OTHERS = (HISTORY, METRICS, CHECKPOINT, PROVENANCE, weights.WEIGHTS_FILE, *files.FIGURES)
+
+PACKAGES = ("pdisco", "torch", "torchvision", "timm", "accelerate", "scikit-learn", "pillow")
 
 
 class Run:
@@ -114,10 +128,11 @@ class Run:
         return any((self.folder / name).exists() for name in OTHERS)
 
     @contextmanager
-    def claim(self, config: Config, data: str) -> Iterator[None]:
+    def claim(self, config: Config, data: str, former_data: str = "") -> Iterator[None]:
         """Hold the folder for this run, unless it holds the work of another one.
 
-        With `overwrite`, that work stays until the new run has something to write.
+        With `overwrite`, that work stays until the new run has something to write. `former_data`
+        is the fingerprint that earlier releases gave the same data.
         """
         if (self.folder / CONFIG).exists():
             is_foreign = "data_fingerprint" not in weights.read_settings(self.folder)
@@ -131,12 +146,13 @@ class Run:
                 held.enter_context(self._locked())
             stamp = {"format_version": weights.FORMAT_VERSION, "data_fingerprint": data}
             settings = stamp | identity.stamp(config) | config.model_dump() | {"overwrite": False}
+            settings["precision"] = hardware.precision(config)
             if not self._holds_work:
                 self.write_json(CONFIG, settings)
             elif config.overwrite:
                 self._replacement = settings
             else:
-                self._check_same(config, data)
+                self._check_same(config, data, former_data)
             yield
 
     @contextmanager
@@ -149,21 +165,32 @@ class Run:
         except Timeout:
             raise PdiscoError(f"Another process is training in {self.folder}.") from None
 
+    @property
+    def precision(self) -> str:
+        """That in which the run began. Before it was stored, `auto` cached in full precision."""
+        stored = self._replacement or weights.read_settings(self.folder)
+        asked = stored.get("mixed_precision", "auto")
+        return stored.get("precision", "no" if asked == "auto" else asked)
+
     def _make_way(self) -> None:
         if self._replacement:
             # metrics.json goes first: it is what marks a run as finished.
-            for name in (METRICS, *OTHERS, NAMES_FILE):
+            for name in (METRICS, *OTHERS, NAMES_FILE, MATCHED, ACCURACY, CONFUSION):
                 (self.folder / name).unlink(missing_ok=True)
             self.write_json(CONFIG, self._replacement)
             self._replacement = None
 
-    def _check_same(self, config: Config, data: str) -> None:
+    def _check_same(self, config: Config, data: str, former_data: str) -> None:
         stored = weights.read_settings(self.folder)
         then, now = identity.stored_stamp(stored), identity.stamp(config)
         # The fingerprint stands for the data set, so a folder of photos may move.
         old = self.config.essence | {"dataset": config.dataset}
+        if config.caches_features and config.mixed_precision == self.precision:
+            old["mixed_precision"] = config.mixed_precision
+        if config.match and old["match"] and _is_same_path(config.match, old["match"]):
+            old["match"] = config.match
         changes = [f"{k}={old[k]}, not {v}" for k, v in config.essence.items() if old[k] != v]
-        if stored["data_fingerprint"] != data:
+        if stored["data_fingerprint"] not in (data, former_data):
             other_data = "other photos or labels"
             if "method_version" not in stored:
                 other_data += " (or the same, which an earlier release read or split otherwise)"
@@ -171,8 +198,9 @@ class Run:
                 say(f"Warning: {self.folder} holds a run with {other_data}.")
             else:
                 changes.append(other_data)
-        if not changes and then.get("prior_source") != now.get("prior_source"):
-            changes.append(f"another source of {config.prior}")
+        for name in () if changes else identity.OWN_CODE:
+            if not own_code.is_same_source(then.get(f"{name}_source"), now.get(f"{name}_source")):
+                changes.append(f"another source of {getattr(config, name)}")
         if changes:
             raise PdiscoError(
                 f"{self.folder} holds a run with {'; '.join(changes)}. "
@@ -210,6 +238,43 @@ class Run:
 
     def finish(self, metrics: dict[str, Any], device: torch.device, seconds: float) -> None:
         """metrics.json comes last: it is what marks a run as finished."""
-        self.write_json(PROVENANCE, provenance.record(device, seconds))
+        self.write_json(PROVENANCE, provenance(device, seconds))
         self.write_json(METRICS, metrics)
         (self.folder / CHECKPOINT).unlink(missing_ok=True)
+
+
+def _is_same_path(*paths: str) -> bool:
+    return len({Path(path).expanduser().resolve() for path in paths}) == 1
+
+
+def provenance(device: torch.device, seconds: float) -> dict[str, Any]:
+    versions = {"python": platform.python_version()} | {p: version(p) for p in PACKAGES}
+    return {
+        "versions": versions | {"pdisco": pdisco.__version__},
+        "commit": commit(),
+        "device": describe(device),
+        "wall_seconds": round(seconds, 1),
+    }
+
+
+def describe(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    cores = f"{torch.get_num_threads()} of {os.cpu_count()} cores"
+    return f"{device.type} ({platform.machine()}, {cores})"
+
+
+def commit() -> str | None:
+    """The commit of the checkout that this library lies in, with `-dirty` if it was edited."""
+    library = Path(__file__).parent.parent
+    if not (library.parent / ".git").exists():
+        return None
+
+    def git(*arguments: str) -> str:
+        return subprocess.check_output(["git", "-C", library, *arguments], text=True).strip()
+
+    try:
+        edited = git("status", "--porcelain", "*.py")
+        return git("rev-parse", "--short", "HEAD") + ("-dirty" if edited else "")
+    except (OSError, subprocess.CalledProcessError):
+        return None

@@ -1,6 +1,7 @@
 """Saving and loading models, ours and the authors'. Loading never runs code from a file."""
 
 import json
+import math
 import re
 from pathlib import Path
 from typing import Any
@@ -9,32 +10,34 @@ import torch
 from huggingface_hub import hf_hub_download
 from safetensors import safe_open
 from safetensors.torch import save as to_safetensors
-from torch import Tensor
+from timm.models import VisionTransformer
+from torch import Tensor, nn
 
 from pdisco._support import files
 from pdisco._support.errors import PdiscoError, nearest
 from pdisco.features import backbones
 from pdisco.model import Head, PDiscoFormer
-from pdisco.storage import authors
-from pdisco.storage.experience import Experience
-from pdisco.storage.names import PartNames
+from pdisco.parts.flags import Experience, experience_of
+from pdisco.parts.names import PartNames, names_of
+
+__all__ = [
+    "FORMAT_VERSION", "HEADS", "WEIGHTS_FILE", "backbone_name", "check_version", "count_parts",
+    "experience_of", "from_the_authors", "load", "locate", "names_of", "numbered", "read_settings",
+    "save", "trained_state",
+]  # fmt: skip
+
 
 FORMAT_VERSION = 1
 WEIGHTS_FILE = "model.safetensors"
 HEADS = Path(__file__).parent.parent / "heads"
 
-
-def experience_of(model: PDiscoFormer) -> Experience | None:
-    """`load` attaches this and the names to a model. The method itself knows of neither."""
-    return getattr(model, "experience", None)
-
-
-def names_of(model: PDiscoFormer) -> PartNames:
-    return getattr(model, "names", None) or PartNames(model.head.parts)
+AUTHORS_HEAD = ("fc_landmarks.", "modulation.", "fc_class_landmarks.")
 
 
 def check_version(version: int, where: Path) -> None:
-    if version > FORMAT_VERSION:
+    if not str(version).isdecimal():
+        raise PdiscoError(f"{where} has the format version {version!r}, which is no whole number.")
+    if int(version) > FORMAT_VERSION:
         raise PdiscoError(
             f"{where} has format version {version}, and this pdisco reads up to {FORMAT_VERSION}. "
             "Upgrade pdisco."
@@ -47,14 +50,14 @@ def read_settings(folder: Path) -> dict[str, Any]:
         settings = dict(json.loads((folder / "config.json").read_bytes()))
     except (OSError, ValueError, TypeError):
         raise PdiscoError(f"{folder} is not a run folder: no readable config.json.") from None
-    check_version(settings.get("format_version", 0), folder)
+    check_version(settings.get("format_version", 0), folder / "config.json")
     return settings
 
 
 def trained_state(model: PDiscoFormer) -> dict[str, Tensor]:
     """The tensors that training changes. The others come with the backbone's name."""
     state: dict[str, Tensor] = {n: p for n, p in model.named_parameters() if p.requires_grad}
-    if isinstance(model.backbone, backbones.ConvNet) and any(map(_in_backbone, state)):
+    if not isinstance(model.backbone, backbones.Transformer) and any(map(_in_backbone, state)):
         state = model.state_dict()  # With BatchNorm's running statistics.
     return {name: tensor.detach().cpu() for name, tensor in state.items()}
 
@@ -63,7 +66,14 @@ def _in_backbone(name: str) -> bool:
     return name.startswith("backbone.")
 
 
-def save(model: PDiscoFormer, path: Path, experience: Experience | None = None) -> None:
+def save(model: PDiscoFormer, path: str | Path, experience: Experience | None = None) -> None:
+    """Write a `.safetensors` file that `load` opens. A frozen backbone is only named in it."""
+    if not isinstance(model, PDiscoFormer) or not isinstance(model.backbone, backbones.Backbone):
+        raise PdiscoError(
+            "save takes a pdisco.model.PDiscoFormer whose backbone is from pdisco.backbone(…)."
+        )
+    if (path := Path(path).expanduser()).suffix.lower() in (".pt", ".pth"):
+        raise PdiscoError(f"{path} would be taken for a file of torch.save: name it .safetensors.")
     about = {
         "format_version": FORMAT_VERSION,
         "backbone": model.backbone.name,
@@ -72,6 +82,10 @@ def save(model: PDiscoFormer, path: Path, experience: Experience | None = None) 
         "modulation": model.head.modulation.kind,
         "classes": model.classes,
     }
+    if getattr(model, "bfloat16", False):
+        about["bfloat16"] = True
+    if backbones.is_own(model.backbone.name):
+        about["backbone_weights"] = backbones.weights_digest(model.backbone)
     tensors = {name: tensor.contiguous() for name, tensor in trained_state(model).items()}
     if model.start is not None:
         tensors["start"] = model.start.contiguous()
@@ -80,12 +94,17 @@ def save(model: PDiscoFormer, path: Path, experience: Experience | None = None) 
     files.write(path, to_safetensors(tensors, {"pdisco": json.dumps(about)}))
 
 
-def load(source: str | Path | PDiscoFormer) -> PDiscoFormer:
+def load(
+    source: str | Path | PDiscoFormer, backbone: nn.Module | str | None = None
+) -> PDiscoFormer:
     """Open a model, in eval mode and on the CPU.
 
     `source` is a run folder, a weights file (ours, or the authors' `.safetensors` or `.pt`), a hub
     id, or a packaged head: `flowers`, `birds` or `critters`. With `-tv` or `-concentration` after
     it, a head was trained under that prior at its published weight.
+
+    A model on a backbone of your own needs that `backbone` again, as a module or as
+    `module:function`: no code that a file names is ever run.
     """
     if isinstance(source, PDiscoFormer):
         return source.eval()
@@ -94,7 +113,7 @@ def load(source: str | Path | PDiscoFormer) -> PDiscoFormer:
         tensors, about = _read(path)
         if about:
             check_version(about["format_version"], path)
-        model = _ours(tensors, about) if about else authors.build(tensors)
+        model = _ours(tensors, about, backbone) if about else from_the_authors(tensors)
         if path.name == WEIGHTS_FILE:
             vars(model)["names"] = PartNames.read(path.parent, model.head.parts)
         return model.eval()
@@ -104,6 +123,21 @@ def load(source: str | Path | PDiscoFormer) -> PDiscoFormer:
         raise PdiscoError(
             f"{path} is cut short, or holds no PDiscoFormer weights ({type(error).__name__})."
         ) from error
+
+
+def backbone_name(source: str | Path) -> str:
+    """That which a model names, without making it. It is empty for a file that is not ours."""
+    try:
+        return (_read(locate(source))[1] or {}).get("backbone", "")
+    except Exception:  # `load` will say what is wrong.
+        return ""
+
+
+def count_parts(file: Path) -> int:
+    """K. A backbone of the user's own is not needed for that."""
+    if backbones.is_own(backbone_name(file)):
+        return len(_read(file)[0]["head.prototypes"]) - 1
+    return load(file).head.parts
 
 
 def locate(source: str | Path) -> Path:
@@ -137,13 +171,14 @@ def _read(path: Path) -> tuple[dict[str, Tensor], dict[str, Any] | None]:
         return content.get("model_state", content), None
     with safe_open(path, "pt") as file:
         about = json.loads((file.metadata() or {}).get("pdisco", "null"))
-        return {name: file.get_tensor(name) for name in file.keys()}, about  # noqa: SIM118
+        # Copies, as Windows cannot replace a file while tensors are mapped from it.
+        return {name: file.get_tensor(name).clone() for name in file.keys()}, about  # noqa: SIM118
 
 
-def _ours(tensors: dict[str, Tensor], about: dict[str, Any]) -> PDiscoFormer:
-    # timm reads some names as addresses of other files, so only its own list is trusted.
-    backbones.check_name(about["backbone"])
-    backbone = backbones.create(about["backbone"])
+def _ours(
+    tensors: dict[str, Tensor], about: dict[str, Any], given: nn.Module | str | None
+) -> PDiscoFormer:
+    backbone = _backbone_of(about, given, is_trained=any(map(_in_backbone, tensors)))
     if tensors["head.prototypes"].shape[1] == 2 * backbone.width:
         backbone = backbones.create(about["backbone"], as_cnn=True)
     if any(map(_in_backbone, tensors)):
@@ -152,7 +187,60 @@ def _ours(tensors: dict[str, Tensor], about: dict[str, Any]) -> PDiscoFormer:
     head = Head(backbone.width, parts, len(about["classes"]), about["modulation"])
     model = PDiscoFormer(backbone, head, about["classes"], about["image_size"], about["recipe"])
     model.start = tensors.pop("start", None)
-    vars(model)["experience"] = Experience.taken_from(tensors)
+    vars(model).update(experience=Experience.taken_from(tensors), bfloat16="bfloat16" in about)
     trained = {name: tensors[name] for name, p in model.named_parameters() if p.requires_grad}
     model.load_state_dict(model.state_dict() | tensors | trained)
     return model
+
+
+def _backbone_of(
+    about: dict[str, Any], given: nn.Module | str | None, is_trained: bool
+) -> backbones.Backbone:
+    name = about["backbone"]
+    if not backbones.is_own(name):
+        if given is not None:
+            raise PdiscoError(f"This model was trained on {name}, so leave backbone out.")
+        backbones.check_name(name)
+        return backbones.create(name)
+    if given is None and backbones.is_code(name):
+        raise PdiscoError(
+            f"This model was trained on a backbone of your own, {name}. Opening a model runs no "
+            "code that it names, so give that as backbone: the module, or module:function."
+        )
+    backbone = backbones.backbone(name if given is None else given, about["image_size"])
+    if not is_trained and backbones.weights_digest(backbone) != about.get("backbone_weights"):
+        raise PdiscoError(f"The backbone does not have the weights that {name} had in training.")
+    return backbone
+
+
+def numbered(count: int) -> list[str]:
+    """Class names for a file that has none."""
+    return [f"class {i}" for i in range(count)]
+
+
+def from_the_authors(tensors: dict[str, Tensor]) -> PDiscoFormer:
+    """The authors' files hold a whole ViT, whose architecture follows from its shapes."""
+    width, _, patch, _ = tensors["patch_embed.proj.weight"].shape
+    registers = tensors["reg_token"].shape[1] if "reg_token" in tensors else 0
+    side = math.isqrt(tensors["pos_embed"].shape[1])
+    net = VisionTransformer(
+        img_size=side * patch,
+        patch_size=patch,
+        embed_dim=width,
+        depth=sum(name.endswith(".attn.qkv.weight") for name in tensors),
+        num_heads=width // 64,
+        init_values=1e-5 if "blocks.0.ls1.gamma" in tensors else None,
+        reg_tokens=registers,
+        no_embed_class=side**2 == tensors["pos_embed"].shape[1],
+        num_classes=0,
+        dynamic_img_size=True,
+    )
+    net.load_state_dict({k: v for k, v in tensors.items() if not k.startswith(AUTHORS_HEAD)})
+    prototypes, classifier = tensors["fc_landmarks.weight"], tensors["fc_class_landmarks.weight"]
+    head = Head(width, len(prototypes) - 1, len(classifier), "joint")
+    modulation = {name: tensors[name].T for name in ("modulation.weight", "modulation.bias")}
+    head.load_state_dict(
+        modulation | {"prototypes": prototypes.flatten(1), "classifier": classifier}
+    )
+    backbone = backbones.Transformer("the authors' ViT", net)
+    return PDiscoFormer(backbone, head, numbered(len(classifier)), side * patch, "paper")

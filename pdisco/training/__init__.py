@@ -1,4 +1,4 @@
-"""From settings to a trained model. Read `step`, then `epochs`, then `whole_run`."""
+"""From settings to a trained model. Read `trainer`, then `batches`."""
 
 from pdisco._support import old_paths
 

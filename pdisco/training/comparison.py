@@ -1,26 +1,56 @@
-"""Variants of a run, each trained over the same seeds, and how far they differ."""
+"""`compare`: variants of a run, each trained over the same seeds, and how far they differ.
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+Runs of one seed see the same batches, so on a CPU they train together, on one read of each batch.
+"""
+
+import re
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import torch
+from matplotlib.figure import Figure
+from torch import Tensor
 
 from pdisco import data
-from pdisco._support import files
-from pdisco._support.errors import PdiscoError, explained
-from pdisco._support.progress import say
+from pdisco._support import files, old_paths
+from pdisco._support.errors import Diverged, PdiscoError, explained
+from pdisco._support.files import as_text
+from pdisco._support.progress import quiet, say
 from pdisco.config import Config
+from pdisco.data import Dataset, Sample, views
 from pdisco.display import figures
-from pdisco.display.report import as_text
-from pdisco.features import hardware
+from pdisco.features import backbones, hardware
+from pdisco.features.cache import maps_of
+from pdisco.parts.names import agreement
 from pdisco.scoring import over_seeds
+from pdisco.storage import identity
 from pdisco.storage.runs import Run
-from pdisco.training import preparation, side_by_side, together, whole_run
+from pdisco.training import trainer
+from pdisco.training.batches import Feed
+from pdisco.training.run import check, claimed, complete, in_precision, model_of, unseen_edits
+
+__all__ = [
+    "TABLE", "Runs", "Trainer", "Variant", "Variants", "batches_of", "compare", "expand",
+    "fit_together", "sheet", "with_agreement",
+]  # fmt: skip
+
 
 TABLE = "comparison.csv"
+DECIDE_THE_BATCHES = (
+    *("recipe", "backbone", "image_size", "views", "pairs", "view_seed", "mixed_precision"),
+    *("seed", "epochs", "batch_size", "min_steps", "accumulation"),
+)
+
+_DIGEST = ".comparison-digest"
 
 Variants = Mapping[Any, Mapping[str, Any]]
+
+COMPARED, SHOWN = 48, 6
 
 
 def compare(
@@ -30,37 +60,86 @@ def compare(
 
     `variants` maps a name to the settings that it changes, and `settings` hold for all. Runs go
     under `out`, by default `runs/`, and one that has finished there is not trained again.
-    On a CPU, `frozen` variants that differ only in the head or the losses train together.
+    On a CPU, cached variants that differ only in the head or the losses train together.
 
     The table has a row for each `variant` and `metric`: the `mean` and `sd` over the `seeds`, the
     mean `difference` from the first variant, and its 95% interval from `low` to `high`. One seed
-    gives no sd and no interval. The metric `agreement` is the share of the foreground on which two
+    gives no sd, and seeds that all differ by the same give no interval.
+    The metric `agreement` is the share of the foreground on which two
     seeds find the same part. With `out`, the table is also saved there as comparison.csv, and
-    comparison.png shows the same photos under each variant.
+    comparison.png shows the same photos under each variant. A run whose loss turns NaN is named,
+    left out, and listed in the table's `attrs["failed"]`.
     """
     planned = list(expand(variants, seeds, **settings))
-    for _, config in planned:
-        preparation.check(config)
-    trainer, rows = Trainer(Path(out or "runs").expanduser()), []
-    seen: dict[str, side_by_side.Variant] = {}
-    with explained():
-        for group in trainer.in_groups(config for _, config in planned):
-            trainer.fit_together(group)
-        for name, config in planned:
-            say(f"{name}, seed {config.seed}")
-            run, labels = trainer.train(config), {"variant": str(name), "seed": config.seed}
-            rows.append(labels | over_seeds.flatten(run.metrics))
-            scored = trainer.dataset(config).splits(config.split)[1]
-            device = hardware.device(config)
-            seen.setdefault(str(name), side_by_side.Variant(scored, device)).add(run)
-        table = side_by_side.with_agreement(over_seeds.tidy(pd.DataFrame(rows)), seen)
+    runs = Runs(Path(out or "runs").expanduser())
+    if out:
+        _check_that_nothing_is_lost(runs.folder)
+    with identity.taken_once(config for _, config in planned), explained():
+        for _, config in planned:
+            check(config)
+        rows, seen, failed = _train_all(planned, runs)
+        table = with_agreement(over_seeds.tidy(pd.DataFrame(rows)), seen)
+        table.attrs["failed"] = failed
         say(f"\n{over_seeds.in_words(table)}")
+        if failed:
+            say(f"Warning: left out, as their loss turned NaN or infinite: {'; '.join(failed)}.")
         if out:
             saved = table.assign(variant=[as_text(name) for name in table.variant])
-            files.write(trainer.folder / TABLE, saved.to_csv(index=False))
-            files.write(trainer.folder / files.COMPARISON, figures.render(side_by_side.sheet(seen)))
-            say(f"The parts are in {trainer.folder / files.COMPARISON}")
+            files.write(runs.folder / TABLE, saved.to_csv(index=False))
+            files.write(runs.folder / _DIGEST, files.file_digest(runs.folder / TABLE))
+            files.write(runs.folder / files.COMPARISON, figures.render(sheet(seen)))
+            say(f"The parts are in {runs.folder / files.COMPARISON}")
     return table
+
+
+def _check_that_nothing_is_lost(folder: Path) -> None:
+    table, picture = folder / TABLE, folder / files.COMPARISON
+    if not table.exists():
+        is_ours = not picture.exists()
+    elif (folder / _DIGEST).exists():
+        is_ours = (folder / _DIGEST).read_text() == files.file_digest(table)
+    else:  # An earlier release left no digest.
+        columns = rb"variant,metric,seeds,mean(,sd)?(,difference)?(,low,high)?\r?\n"
+        is_ours = picture.exists() and bool(re.match(columns, table.read_bytes()))
+    if not is_ours:
+        raise PdiscoError(
+            f"{table if table.exists() else picture} is not as compare wrote it, and would be "
+            "overwritten. Move it away, or choose another out."
+        )
+
+
+def _train_all(
+    planned: list[tuple[Any, Config]], runs: "Runs"
+) -> tuple[list[dict[str, Any]], dict[str, "Variant"], list[str]]:
+    """A row of scores for each run, each variant's maps, and the runs that diverged."""
+    rows, failed = [], []
+    seen: dict[str, Variant] = {}
+    todo = [c for _, c in planned if c.overwrite or not runs.run_of(c).finished]
+    notes = {unseen_edits(c, runs.dataset(c)) for _, c in planned if c not in todo}
+    if len(todo) < len(planned):
+        say(f"{len(planned) - len(todo)} of {len(planned)} runs have finished before.{max(notes)}")
+    for group in runs.in_groups(todo):
+        runs.fit_together(group)
+    for name, config in planned:
+        title = f"{name}, seed {config.seed}"
+        try:
+            with quiet():
+                run = runs.train(config)
+        except Diverged as error:
+            say(f"{title}: {error}")
+            failed.append(title)
+            if len(failed) == len(planned):
+                raise
+            continue
+        scores = over_seeds.flatten(run.metrics)
+        shown = [f"{m} {scores[m]:.1f}" for m in ("top1", "foreground_iou", "nmi") if m in scores]
+        say(f"{title}: {', '.join([*shown, f'in {run.folder}'])}")
+        rows.append({"variant": str(name), "seed": config.seed} | scores)
+        scored = runs.dataset(config).splits(config.split)[1]
+        variant = seen.setdefault(str(name), Variant(scored, hardware.device(config)))
+        vars(run)["model"] = model_of(run, config)
+        variant.add(run)
+    return rows, seen, failed
 
 
 def expand(variants: Variants, seeds: int, **settings: Any) -> Iterator[tuple[Any, Config]]:
@@ -80,7 +159,7 @@ def expand(variants: Variants, seeds: int, **settings: Any) -> Iterator[tuple[An
             yield name, Config(**chosen, seed=seed)
 
 
-class Trainer:
+class Runs:
     """Trains runs in folders of their own under one folder, and skips those that are done."""
 
     def __init__(self, folder: Path) -> None:
@@ -110,24 +189,104 @@ class Trainer:
         """Runs that see the same batches are in one group."""
         groups: dict[Hashable, list[Config]] = {}
         for config in configs:
-            key = together.batches_of(config, self.dataset(config)) or self.run_of(config).folder
+            key = batches_of(config, self.dataset(config)) or self.run_of(config).folder
             groups.setdefault(key, []).append(config)
         return list(groups.values())
 
     def fit_together(self, group: list[Config]) -> None:
         """Take a group's unfinished runs through their epochs at once, if there are several."""
         runs = {self.run_of(config).folder: config for config in group}
-        waiting = [
-            (Run(folder), config.replace(out=folder), self._load(config)[1])
-            for folder, config in runs.items()
-            if not Run(folder).finished
-        ]
+        waiting = [(Run(f), c.replace(out=f)) for f, c in runs.items() if not Run(f).finished]
         if len(waiting) > 1:
             say(f"Training {len(waiting)} runs of seed {group[0].seed} together")
-            together.fit(waiting, self.dataset(group[0]))
+            with quiet():
+                fit_together(waiting, self.dataset(group[0]))
 
     def train(self, config: Config) -> Run:
         run = self.run_of(config)
-        if run.finished and not config.overwrite:
-            return run
-        return whole_run.train(config, out=run.folder, figures=False)
+        if config.overwrite or not run.finished:
+            complete(run, config.replace(out=run.folder), self.dataset(config), figures=False)
+        return run
+
+
+def batches_of(config: Config, dataset: Dataset) -> Hashable | None:
+    """Equal for runs that can be trained together; None for one that must be trained alone."""
+    is_plain = not (config.on_epoch or config.log_with or config.match or config.overwrite)
+    is_built_in = not (config.augment or backbones.is_own(config.backbone))
+    on_one_cpu = hardware.device(config).type == "cpu" and not hardware.launched_processes()
+    is_cached = config.caches_features and config.epochs and config.processes == 1
+    if not (is_plain and is_built_in and on_one_cpu and is_cached):
+        return None
+    photos = tuple((sample.digest, sample.label) for sample in dataset.splits(config.split)[0])
+    return photos, tuple(dataset.classes), *(getattr(config, name) for name in DECIDE_THE_BATCHES)
+
+
+def fit_together(runs: Sequence[tuple[Run, Config]], dataset: Dataset) -> None:
+    """Leave the last epoch's checkpoint in each folder. `complete` then only has to score it."""
+    with ExitStack() as held:
+        for run, config in runs:
+            held.enter_context(claimed(run, config, dataset))
+        # A run that another machine began in another precision goes on alone.
+        precision = runs[0][0].precision
+        alike = {run: in_precision(c, precision) for run, c in runs if run.precision == precision}
+        configs = list(alike.values())
+        feed = Feed(configs[0], dataset)
+        feed.check_space()
+        shared = trainer.Trainer.of(configs, feed)
+        folder_of = dict(zip(shared.runs, alike, strict=True))
+        for contest, run in folder_of.items():
+            if checkpoint := run.read_checkpoint():
+                contest.resume(checkpoint)
+        for contests in shared.epochs():
+            for contest in contests:
+                folder_of[contest].write_checkpoint(contest.checkpoint())
+
+
+class Variant:
+    """Some of the scored photos, and for each seed their maps (B, K+1, H, W)."""
+
+    def __init__(self, scored: Sequence[Sample], device: torch.device) -> None:
+        self.photos, self.device = figures.spread(scored, COMPARED), device
+        self.maps: list[Tensor] = []
+
+    def add(self, run: Run) -> None:
+        self.maps.append(maps_of(run.model, self.photos, self.device))
+
+    @property
+    def agreement(self) -> float:
+        """The mean over every two seeds."""
+        return float(np.mean([agreement(*two) for two in combinations(self.maps, 2)]))
+
+
+def with_agreement(table: pd.DataFrame, variants: Mapping[str, Variant]) -> pd.DataFrame:
+    """A comparison's table, with a row for each variant that has more than one seed."""
+    rows = [
+        {"variant": name, "metric": "agreement", "seeds": len(each.maps), "mean": each.agreement}
+        for name, each in variants.items()
+        if len(each.maps) > 1
+    ]
+    return pd.concat([table, pd.DataFrame(rows)], ignore_index=True) if rows else table
+
+
+def sheet(variants: Mapping[str, Variant]) -> Figure:
+    """A row of the same photos for each variant, under the parts of its first seed."""
+    rows, titles, above = [], [], None
+    for name, variant in variants.items():
+        shown = figures.spread(variant.photos, SHOWN)
+        photos = [views.centre_crop(sample.open(), figures.SIDE) for sample in shown]
+        if shown != above:
+            rows.append(photos)
+            titles.append("photo")
+        maps = [variant.maps[0][variant.photos.index(sample)] for sample in shown]
+        rows.append([figures.tinted(*pair) for pair in zip(photos, maps, strict=True)])
+        seeds = f"\nagreement {variant.agreement:.0f}%" if len(variant.maps) > 1 else ""
+        titles.append(f"{name if len(name) < 20 else name[:18] + '…'}{seeds}")
+        above = shown
+    most = max(variant.maps[0].shape[1] - 1 for variant in variants.values())
+    width = max(map(len, rows))
+    return figures.grid(
+        [row + [np.ones((1, 1, 3))] * (width - len(row)) for row in rows], (), titles, most
+    )
+
+
+__getattr__ = old_paths.released_names(__name__)

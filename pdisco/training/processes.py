@@ -2,19 +2,18 @@
 
 import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import nullcontext
 
 import torch
 from accelerate import Accelerator
-from accelerate.utils import broadcast, send_to_device
+from accelerate.utils import broadcast
 from torch import nn
 
-from pdisco._support import own_code
+from pdisco._support import old_paths, own_code
 from pdisco._support.errors import PdiscoError
 from pdisco.config import Config
 from pdisco.features import hardware
-from pdisco.objective import Batch
+
+__all__ = ["agree_on_buffers", "check", "launch", "share", "share_batch_norm"]
 
 
 def check(config: Config) -> None:
@@ -55,15 +54,6 @@ def share(accelerator: Accelerator) -> slice:
     return slice(accelerator.process_index, None, accelerator.num_processes)
 
 
-def next_pieces(
-    stream: Iterator[Batch], count: int, objective: nn.Module, accelerator: Accelerator
-) -> Iterator[Batch]:
-    """The pieces of one step, on the device. Processes exchange gradients only after the last."""
-    for piece in range(1, count + 1):
-        with nullcontext() if piece == count else accelerator.no_sync(objective):
-            yield send_to_device(next(stream), accelerator.device)
-
-
 def share_batch_norm(objective: nn.Module, accelerator: Accelerator) -> None:
     """Like the authors, take a CNN's batch statistics over all the GPUs."""
     if accelerator.num_processes > 1 and accelerator.device.type == "cuda":
@@ -73,3 +63,6 @@ def share_batch_norm(objective: nn.Module, accelerator: Accelerator) -> None:
 def agree_on_buffers(objective: nn.Module) -> None:
     """Give every process the first one's running statistics, which are the ones that are saved."""
     broadcast(list(objective.buffers()))
+
+
+__getattr__ = old_paths.released_names(__name__)

@@ -1,12 +1,43 @@
-"""Which part tells the classes apart: how often each part's vote alone gives the right class."""
+"""Top-1 with its interval, for the model and for each part's vote alone, and what is confused."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 from scipy.stats import binomtest
 
+from pdisco._support import files
 from pdisco.storage.runs import Run
+
+__all__ = ["as_csv", "confusion_as_csv", "in_words", "of_run", "table", "top1_in_words", "verdict"]
+
+
+def _wilson(accuracy: float, photos: int) -> tuple[float, float]:
+    low, high = binomtest(round(accuracy * photos / 100), photos).proportion_ci(method="wilson")
+    return 100 * low, 100 * high
+
+
+def top1_in_words(metrics: dict[str, Any]) -> str:
+    top1, photos = metrics["top1"], metrics["n_test"]
+    low, high = _wilson(top1, photos)
+    return (
+        f"Top-1 is {top1:.1f} on {photos:,} photos, with a 95% interval of {low:.1f} to {high:.1f}."
+    )
+
+
+def as_csv(metrics: dict[str, Any], titles: Sequence[str]) -> bytes:
+    """`table`, under a row for all the parts together."""
+    rows = table(metrics, [files.as_text(title) for title in titles])
+    whole = {"all parts": (metrics["top1"], *_wilson(metrics["top1"], metrics["n_test"]))}
+    rows = pd.concat([pd.DataFrame(whole, rows.columns).T, rows]).assign(photos=metrics["n_test"])
+    return rows.round(2).to_csv(index_label="vote").encode("utf-8-sig")
+
+
+def confusion_as_csv(counts: Mapping[tuple[int, int], int], classes: Sequence[str]) -> bytes:
+    """How often each true class (a row) was taken for each class (a column)."""
+    names = [files.as_text(name) for name in classes]
+    rows = [[counts.get((true, k), 0) for k in range(len(names))] for true in range(len(names))]
+    return pd.DataFrame(rows, names, names).to_csv(index_label="true class").encode("utf-8-sig")
 
 
 def table(metrics: dict[str, Any], titles: Sequence[str]) -> pd.DataFrame:
@@ -16,8 +47,7 @@ def table(metrics: dict[str, Any], titles: Sequence[str]) -> pd.DataFrame:
     """
     photos, rows = metrics["n_test"], {}
     for title, accuracy in zip(titles, metrics["parts"].get("accuracy", ()), strict=False):
-        low, high = binomtest(round(accuracy * photos / 100), photos).proportion_ci(method="wilson")
-        rows[title] = accuracy, 100 * low, 100 * high
+        rows[title] = accuracy, *_wilson(accuracy, photos)
     return pd.DataFrame.from_dict(rows, "index", columns=["accuracy", "low", "high"])
 
 

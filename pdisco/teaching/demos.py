@@ -1,19 +1,41 @@
 """Shapes drawn by hand, and the pictures of the teaching chapters."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Sequence
 
 import numpy as np
+import pandas as pd
 import torch
+import torch.nn.functional as F
 from IPython.display import HTML
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from pdisco.display import chapters, figures, palette
+from pdisco import starts
+from pdisco.config import Config
+from pdisco.data import Dataset, Sample, views
+from pdisco.display import figures, palette
+from pdisco.features import hardware
+from pdisco.features.cache import features_for
+from pdisco.model import PDiscoFormer, attention_maps
+from pdisco.scoring import evaluation
+from pdisco.storage.runs import Run
+from pdisco.teaching import chapters
+from pdisco.training import trainer
+
+__all__ = [
+    "AREA", "WEIGHTS", "at_the_start", "bars", "before_and_after", "descend", "diagram",
+    "kmeans_steps", "mixed", "pairs", "parts_before_and_after", "playground", "quadrants", "shapes",
+    "signed",
+]  # fmt: skip
+
 
 SIDE, AREA = 48, 256
 # A mild and a strong weight of each prior, for `descend`.
 WEIGHTS = {"total variation": (0.2, 1), "concentration": (6, 30)}
+
+CLUSTERED, SHOWN = 24, 5
 
 
 def shapes() -> dict[str, Tensor]:
@@ -123,3 +145,47 @@ def diagram() -> Figure:
     bend = arrow | {"connectionstyle": "arc3,rad=0.45"}
     axes.annotate("", (-0.5, 3), (-0.5, 1), arrowprops=bend)
     return figure
+
+
+def kmeans_steps(config: Config, dataset: Dataset) -> Figure:
+    """The start's three steps, fitted on a few training photos."""
+    photos = [sample.open() for sample in dataset.train[:CLUSTERED]]
+    backbone = trainer.build_model(config, []).backbone
+    z = figures.features_of(backbone, photos, config.image_size)
+    labels, prototypes = starts.clusters_and_prototypes(
+        z.permute(0, 2, 3, 1), config.parts, config.seed
+    )
+    clusters = F.one_hot(labels, config.parts + 1).permute(0, 3, 1, 2)
+    rows = [list((labels[:SHOWN] < config.parts).float().numpy())]
+    for maps in (clusters, attention_maps(z, prototypes)):
+        rows.append([figures.tinted(*pair) for pair in zip(photos, maps[:SHOWN], strict=False)])
+    return figures.grid(rows, (), ["1. object", "2. clusters", "3. prototypes"], config.parts)
+
+
+def at_the_start(model: PDiscoFormer) -> PDiscoFormer | None:
+    """The model with the prototypes that it began with, where those are known."""
+    if model.start is None:
+        return None
+    head = copy.deepcopy(model.head)
+    head.prototypes.data = model.start.to(head.prototypes)
+    return PDiscoFormer(model.backbone, head, [], model.image_size, model.recipe).eval()
+
+
+def before_and_after(run: Run, config: Config, dataset: Dataset) -> pd.DataFrame:
+    """The scores. Those of the start are left out where they would take the live backbone."""
+    start, columns = at_the_start(run.model), {"trained": run.scores}
+    if start and config.caches_features:
+        features = features_for(run.model, hardware.device(config))
+        metrics = evaluation.score(start, dataset, config.split, features)
+        columns = {"the start": pd.Series(metrics, dtype=object)} | columns
+    return pd.DataFrame(columns, index=run.scores.index)
+
+
+def parts_before_and_after(model: PDiscoFormer, samples: Sequence[Sample]) -> Figure:
+    photos = [views.centre_crop(s.open(), model.image_size) for s in figures.spread(samples, 6)]
+    z, rows = figures.features_of(model.backbone, photos, model.image_size), {"photo": photos}
+    for title, prototypes in [("the start", model.start), ("trained", model.head.prototypes)]:
+        if prototypes is not None:
+            maps = attention_maps(z, prototypes.detach().cpu())
+            rows[title] = [figures.tinted(*pair) for pair in zip(photos, maps, strict=True)]
+    return figures.grid(list(rows.values()), (), list(rows), model.head.parts)

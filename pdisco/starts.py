@@ -1,7 +1,9 @@
-"""The k-means start: prototypes from clusters of patch features, with no labels and no masks."""
+"""Where the prototypes begin. The paper draws them at random, in `Head`; these starts are ours.
+
+They look at the patches x (B, H, W, D) of some training photos, and at no label and no mask.
+"""
 
 import warnings
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,31 +14,31 @@ from sklearn.decomposition import PCA
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
-from pdisco.data import Sample
-from pdisco.features.extraction import Features
 from pdisco.losses import border_mask
 
-MOST_PHOTOS, MOST_PATCHES, FITTED_PATCHES = 200, 100_000, 10_000
+__all__ = ["cluster", "clusters_and_prototypes", "from_patches", "from_split", "split"]
+
+
+FITTED_PATCHES = 10_000
 COMPONENTS, SHRINKAGE = 128, 0.3
 # The standard deviation of the first logits. Raw centres would saturate the softmax.
 LOGIT_SPREAD = 3.0
+# How much of the random start sets the parts apart in the split start.
+_NUDGE = 0.3
 
 
-def photos_for(features: Features, train: Sequence[Sample], seed: int) -> list[Sample]:
-    """The training photos that the start looks at."""
-    count = min(MOST_PHOTOS, MOST_PATCHES // features.shape[0] ** 2)
-    return [train[i] for i in np.random.default_rng(seed).permutation(len(train))[:count]]
+def split(x: Tensor, seed: int) -> Tensor:
+    """The split: prototypes (2, D) of the object and of the background."""
+    return from_patches(x, 1, seed)
 
 
-def from_kmeans(features: Features, train: Sequence[Sample], parts: int, seed: int) -> Tensor:
-    """Prototypes (K+1, D) from a random sample of the training photos."""
-    photos = photos_for(features, train, seed)
-    grids = [z.permute(0, 2, 3, 1).float().cpu() for _, z in features.stream(photos)]
-    return from_patches(torch.cat(grids), parts, seed)
+def from_split(split: Tensor, random: Tensor) -> Tensor:
+    """The split start (K+1, D): all parts begin alike, so only the losses can tell them apart."""
+    return torch.cat([split[:1] + _NUDGE * random[:-1], split[1:]])
 
 
 def from_patches(x: Tensor, parts: int, seed: int) -> Tensor:
-    """Patches (B, H, W, D) → prototypes (K+1, D)."""
+    """The k-means start (K+1, D): the object is already divided, before any loss has acted."""
     return clusters_and_prototypes(x, parts, seed)[1]
 
 
@@ -59,9 +61,9 @@ def cluster(y: Tensor, parts: int, seed: int) -> Tensor:
     # Begun at the rim and the middle of the photos, 2-means splits background from object.
     m = border_mask(*y.shape[1:3])
     halves = torch.stack([y[:, where].mean((0, 1)) for where in (m >= m.median(), m <= m.median())])
-    split = _kmeans(y.flatten(0, 2), 2, init=halves.numpy(), n_init=1).view(y.shape[:3]).float()
+    side = _kmeans(y.flatten(0, 2), 2, init=halves.numpy(), n_init=1).view(y.shape[:3]).float()
     # Most of a patch's neighbours must agree, and more near the rim. This trims the object's halo.
-    foreground = split * F.avg_pool2d(split, 3, 1, 1, count_include_pad=False) > (1 + m) / 2
+    foreground = side * F.avg_pool2d(side, 3, 1, 1, count_include_pad=False) > (1 + m) / 2
     # What a whole object has in common is its species; without that, patches group by part.
     inside = foreground[..., None]
     own_mean = (y * inside).sum((1, 2), True) / inside.sum((1, 2), True).clamp(min=1)

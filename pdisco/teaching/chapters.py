@@ -1,9 +1,11 @@
-"""What the book's chapters share: showing source and prose, checking exercises, finding rows."""
+"""What the book's chapters share: their parameters, source and prose, exercises and widgets."""
 
+import ast
 import inspect
 import json
 import sys
 import textwrap
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -11,7 +13,10 @@ from uuid import uuid4
 import torch
 from IPython.display import HTML, Markdown, display
 
-from pdisco._support.errors import PdiscoError
+from pdisco._support.errors import PdiscoError, nearest
+
+__all__ = ["PULLS", "check", "find_recorded_runs", "parameters", "source", "tell", "widget"]
+
 
 STATIC = Path(__file__).parent / "static"
 # Written by experiments/pulls.py.
@@ -67,3 +72,15 @@ def widget(name: str, data: Any) -> HTML:
         f'This needs JavaScript.</div><script type="module">{shared}\n{script}\n'
         f'render(adopt(document.getElementById("{key}")), {text})</script>'
     )
+
+
+def parameters(namespace: dict[str, Any], known: Collection[str]) -> dict[str, Any]:
+    """The values of the `known` parameters in a notebook's `globals()`; any other is refused.
+
+    Papermill itself only warns of a misspelt parameter, and runs on.
+    """
+    injected = [cell for cell in namespace.get("In", []) if cell.startswith("# Parameters\n")]
+    for node in ast.walk(ast.parse("\n".join(injected))):
+        if isinstance(node, ast.Assign) and (name := ast.unparse(node.targets[0])) not in known:
+            raise PdiscoError(f"There is no parameter {name}. {nearest(name, known)}")
+    return {name: namespace[name] for name in known}
