@@ -4,8 +4,9 @@ VENV ?= .venv
 # Jupyter finds its kernel's Python on the PATH.
 RUN := PATH="$(abspath $(VENV))/bin:$$PATH"
 READY := $(VENV)/.installed
+PYTEST := OMP_NUM_THREADS=1 pytest --numprocesses auto --maxprocesses 4
 
-.PHONY: install train test lint book book-with-photos lab notebooks results bench
+.PHONY: install train test test-all lint book book-with-photos lab notebooks results bench
 
 install: $(READY)
 
@@ -16,7 +17,11 @@ train: $(READY)
 	$(RUN) papermill notebooks/train.ipynb -r dataset "$(DATASET)" $(ARGS)
 
 test: $(READY)
-	$(RUN) pytest $(ARGS)
+	$(RUN) $(PYTEST) -m "not slow and not hub" $(ARGS)
+
+# What `make test` leaves out.
+test-all: $(READY)
+	$(RUN) $(PYTEST) -m "slow or hub" --dist loadfile $(ARGS)
 
 lint: $(READY)
 	$(RUN) ruff check .
@@ -33,8 +38,11 @@ book-with-photos: $(READY)
 	$(RUN) pdisco download flowers cub
 	$(MAKE) book
 
+# JupyterLab saves outputs, and with them data set photos, so it gets a copy that git ignores.
 lab: $(READY)
-	$(RUN) jupyter lab notebooks/explore.ipynb
+	test -e notebooks/my-explorer.ipynb || $(RUN) jupytext --quiet --to ipynb \
+		--update-metadata '{"jupytext": null}' -o notebooks/my-explorer.ipynb notebooks/explore.py
+	$(RUN) jupyter lab notebooks/my-explorer.ipynb
 
 # One way only: `jupytext --sync` goes by modification time, and can erase an edit.
 notebooks: $(READY)

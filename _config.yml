@@ -27,7 +27,7 @@ sphinx:
   config:
     # Without this, the build would run the notebooks that it finds in .venv.
     include_patterns: ["notebooks/*.ipynb", "book/*.md", "book/manual/*.md"]
-    exclude_patterns: [notebooks/compare.ipynb]
+    exclude_patterns: [notebooks/compare.ipynb, notebooks/my-explorer.ipynb]
     html_static_path: [book/static]
     html_css_files: [book.css]
     html_js_files: [book.js]

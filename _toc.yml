@@ -16,6 +16,7 @@ parts:
     chapters:
       - file: notebooks/results
       - file: notebooks/ablation
+      - file: notebooks/anchor
       - file: notebooks/explore
       - file: notebooks/appendix
   - caption: The manual
@@ -26,9 +27,11 @@ parts:
       - file: book/manual/photos
       - file: book/manual/folders
       - file: book/manual/extending
+      - file: book/manual/plain
       - file: book/manual/reproduce
       - file: book/manual/runs
       - file: book/manual/benchmarks
       - file: book/manual/differences
+      - file: book/manual/not_run
       - file: book/manual/api
       - file: book/bibliography

@@ -33,6 +33,7 @@ dependencies:
   - tifffile>=2024.8.30
   - timm>=1.0.21,<2
   - torchvision>=0.22,<1
+  - tqdm>=4.66
   - pip
   - pip:
       - --editable .[book]

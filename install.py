@@ -56,7 +56,8 @@ def main() -> None:
     installs = [["--editable", f"{ROOT}[book,test]"]]
     # Only on Linux does the usual PyTorch bring CUDA along.
     if sys.platform == "linux" and arguments.cpu:
-        installs.insert(0, ["--index-url", CPU_BUILDS, "torch", "torchvision"])
+        # The pip of Debian 12 discards some wheels of that index: pypa/pip#12038.
+        installs[:0] = [["--upgrade", "pip"], ["--index-url", CPU_BUILDS, "torch", "torchvision"]]
     elif sys.platform == "linux" and not shutil.which("nvidia-smi"):
         print("No NVIDIA GPU is in sight: `make install TORCH=cpu` leaves out gigabytes of CUDA.")
     for what in installs:

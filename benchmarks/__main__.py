@@ -1,7 +1,10 @@
 """`make bench`: speed and memory on Flowers, as ratios. Run nothing else beside it."""
 
+import argparse
+import json
 import multiprocessing
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from benchmarks import probes, sharing
@@ -13,26 +16,19 @@ FEW, MANY = 102, 1020
 
 
 class Row(NamedTuple):
-    """`bound` says whether the target is a floor or a ceiling, and `raw` gives the two figures."""
+    """`raw` gives the two figures of a ratio."""
 
     what: str
-    value: float | None
-    bound: str
-    target: float
+    value: float
     raw: str = ""
 
     def __str__(self) -> str:
-        value, met = "", "not measured"
-        if self.value is not None:
-            value = f"{self.value:,.{0 if self.value > 30 else 2}f}"
-            is_met = self.value >= self.target if self.bound == "≥" else self.value <= self.target
-            met = "yes" if is_met else "**no**"
-        return f"| {self.what} | {value} | {self.bound} {self.target} | {met} | {self.raw} |"
+        return f"| {self.what} | {self.value:,.{0 if self.value > 30 else 2}f} | {self.raw} |"
 
 
-def ratio(what: str, a: float, b: float, unit: str, bound: str, target: float) -> Row:
+def ratio(what: str, a: float, b: float, unit: str) -> Row:
     digits = 0 if a > 100 else 2
-    return Row(what, a / b, bound, target, f"{a:,.{digits}f} against {b:,.{digits}f} {unit}")
+    return Row(what, a / b, f"{a:,.{digits}f} against {b:,.{digits}f} {unit}")
 
 
 def alone(probe: Callable[..., dict[str, float]], *arguments: Any) -> dict[str, float]:
@@ -42,13 +38,15 @@ def alone(probe: Callable[..., dict[str, float]], *arguments: Any) -> dict[str, 
 
 def of_extraction(seconds: dict[str, float]) -> list[Row]:
     rate = {name: 1 / value for name, value in seconds.items()}
-    half = Row("The same in bfloat16", None, "≥", 1.7, "this CPU has no bfloat16")
-    if "bfloat16" in rate:
-        half = ratio(half.what, rate["bfloat16"], rate["bare"], "views/s", half.bound, half.target)
+    half = [
+        ratio("The same in bfloat16", rate[n], rate["bare"], "views/s")
+        for n in rate
+        if n == "bfloat16"
+    ]
     return [
-        ratio("Extraction, against timm's rate", rate["ours"], rate["bare"], "views/s", "≥", 0.95),
-        half,
-        ratio("Its slow-down with a core busy", rate["ours"], rate["busy"], "views/s", "≤", 2.5),
+        ratio("Extraction, against timm's rate", rate["ours"], rate["bare"], "views/s"),
+        *half,
+        ratio("Its slow-down with a core busy", rate["ours"], rate["busy"], "views/s"),
     ]
 
 
@@ -58,10 +56,10 @@ def frozen() -> list[Row]:
     warm = alone(probes.cached_training, FROZEN)["seconds"]
     cold = warm + views["ours"] * whole["photos"] * 2 * FROZEN.pairs
     return [
-        ratio("Speed-up over `paper`, empty cache", paper, cold, "s", "≥", 12),
-        ratio("Speed-up over `paper`, full cache", paper, warm, "s", "≥", 500),
+        ratio("Speed-up over `paper`, empty cache", paper, cold, "s"),
+        ratio("Speed-up over `paper`, full cache", paper, warm, "s"),
         *of_extraction(views),
-        Row("Peak memory of a whole run, GB", max(whole["memory"], views["memory"]), "≤", 4),
+        Row("Peak memory of a whole run, GB", max(whole["memory"], views["memory"])),
     ]
 
 
@@ -72,27 +70,43 @@ def fast() -> list[Row]:
     large = alone(probes.large_photo)
     paper, warm = step["k4"] * MANY * PAPER.epochs, many["seconds"]
     cold = warm + views["ours"] * MANY * FAST.views
+    in_half = [warm + views[n] * MANY * FAST.views for n in views if n == "bfloat16"]
     return [
-        ratio("Speed-up over `paper`, empty cache", paper, cold, "s", "≥", 50),
-        ratio("Speed-up over `paper`, full cache", paper, warm, "s", "≥", 500),
+        ratio("Speed-up over `paper`, empty cache", paper, cold, "s"),
+        *(ratio("The same, with features in bfloat16", paper, seconds, "s") for seconds in in_half),
+        ratio("Speed-up over `paper`, full cache", paper, warm, "s"),
         *of_extraction(views),
-        ratio("Ten times the photos: an epoch", many["epoch"], few["epoch"], "s", "≤", 11),
-        ratio("The same: peak memory, empty cache", many["memory"], few["memory"], "GB", "≤", 1.1),
-        ratio("A `paper` step, K=50 over K=4", step["k50"], step["k4"], "s a photo", "≤", 1.05),
-        ratio("The same: peak memory", k50, k4, "GB", "≤", 1.05),
-        ratio("Refining a 12-megapixel photo", large["refined"], large["plain"], "s", "≤", 2),
+        ratio("Ten times the photos: an epoch", many["epoch"], few["epoch"], "s"),
+        ratio("The same: peak memory, empty cache", many["memory"], few["memory"], "GB"),
+        ratio("A `paper` step, K=50 over K=4", step["k50"], step["k4"], "s a photo"),
+        ratio("The same: peak memory", k50, k4, "GB"),
+        ratio("Refining a 12-megapixel photo", large["refined"], large["plain"], "s"),
     ]
 
 
-def main() -> None:
-    lines = []
-    for title, measure in [("`frozen`, on ViT-B", frozen), ("`fast`, on ViT-S", fast)]:
-        lines += [f"| {title} | Result | Target | Met | From |", "| --- | --- | --- | --- | --- |"]
-        lines += [*map(str, measure()), ""]
+def _table(name: str, title: str, measure: Callable[[], list[Row]]) -> None:
+    lines = [f"| {title} | Result | From |", "| --- | --- | --- |", *map(str, measure()), ""]
     table = "\n".join([*lines, f"Measured on {machine()}, at commit {runs.commit()}.", ""])
     print(table)
-    (RESULTS / "bench.md").write_text(table, encoding="utf-8")
-    sharing.main()
+    (RESULTS / f"bench-{name}.md").write_text(table, encoding="utf-8")
+
+
+def _main_command() -> None:
+    record = alone(probes.main_command) | {"machine": machine(), "commit": runs.commit()}
+    (RESULTS / "bench-main.json").write_text(json.dumps(record, indent=1) + "\n", encoding="utf-8")
+
+
+def main() -> None:
+    steps: dict[str, Callable[[], None]] = {
+        "main": _main_command,
+        "fast": partial(_table, "fast", "`fast`, on ViT-S", fast),
+        "frozen": partial(_table, "frozen", "`frozen`, on ViT-B", frozen),
+        "sharing": sharing.main,
+    }
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=steps, default=list(steps))
+    for name in parser.parse_args().only:
+        steps[name]()
 
 
 if __name__ == "__main__":

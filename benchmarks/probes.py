@@ -19,7 +19,6 @@ import torch
 
 import pdisco
 from pdisco import Config
-from pdisco._support import retired
 from pdisco.data import Dataset
 from pdisco.data.photos import open_photo
 from pdisco.display.explorer import EXAMPLE_PHOTO
@@ -27,8 +26,9 @@ from pdisco.features import hardware
 from pdisco.features.cache import FeatureCache
 from pdisco.storage import runs
 from pdisco.training import trainer
+from pdisco.training.batches import Feed
 
-FAST = Config(dataset="flowers", device="cpu")
+FAST = Config(dataset="flowers", device="cpu", mixed_precision="no")
 FROZEN = FAST.replace(recipe="frozen")
 PAPER = FAST.replace(recipe="paper")
 BATCHES_PER_THREAD, PAPER_BATCH, ROUNDS = 2, 4, 3
@@ -46,10 +46,6 @@ def peak_gigabytes() -> float:
     return peak / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
 
 
-def has_bfloat16() -> bool:
-    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-
-
 def _seconds(work: Callable[..., Any], *arguments: Any) -> float:
     began = time.perf_counter()
     work(*arguments)
@@ -63,14 +59,7 @@ def _flowers(photos: int | None, scored: int) -> Dataset:
 
 def epoch_by_epoch(config: Config, photos: int | None = None) -> Iterator[Any]:
     """A generator that trains one epoch at each `next`, on the first training photos."""
-    dataset = _flowers(photos, scored=1)
-    model = trainer.build_model(config, dataset.classes)
-    accelerator = hardware.accelerator(config)
-    features, batches = retired.prepare(model, config, dataset, accelerator)
-    if config.prototype_start == "kmeans":
-        start = retired.from_kmeans(features, dataset.train, config.parts, 0)
-        model.head.prototypes.data = start
-    return retired.fit(model, batches, len(dataset.train), config, accelerator)
+    return trainer.Trainer.of([config], Feed(config, _flowers(photos, scored=1))).epochs()
 
 
 def whole_run(config: Config) -> dict[str, float]:
@@ -80,12 +69,22 @@ def whole_run(config: Config) -> dict[str, float]:
         return {"photos": run.metrics["n_train"], "memory": peak_gigabytes()}
 
 
+def main_command() -> dict[str, float]:
+    """Seconds for the README's command with an empty cache, and for another seed after it."""
+    notebook, seconds = Path(__file__).parents[1] / "notebooks" / "train.ipynb", {}
+    with TemporaryDirectory() as os.environ["PDISCO_CACHE"], TemporaryDirectory() as folder:
+        for name, more in {"first": [], "later": ["-p", "seed", "1"]}.items():
+            command = ["papermill", str(notebook), "-p", "dataset", "flowers", *more]
+            seconds[name] = round(_seconds(partial(subprocess.check_call, command, cwd=folder)))
+    return seconds
+
+
 def first_run(photos: int) -> dict[str, float]:
     """A `fast` run on some photos that are not in the cache, and then its epochs once more.
 
-    It starts at random: the k-means start holds up to 200 photos, which would pass for a leak.
+    It has no split, which holds up to 200 photos and would pass for a leak.
     """
-    config = FAST.replace(prototype_start="random", min_steps=1, epochs=ROUNDS + 1)
+    config = FAST.replace(prototype_start="random", anchor_weight=0, min_steps=1, epochs=ROUNDS + 1)
     with TemporaryDirectory() as os.environ["PDISCO_CACHE"], TemporaryDirectory() as out:
         pdisco.train(config, dataset=_flowers(photos, photos // 10), out=out, figures=False)
         memory, again = peak_gigabytes(), epoch_by_epoch(config, photos)
@@ -131,7 +130,7 @@ def extraction(config: Config) -> dict[str, float]:
     batch = FeatureCache(backbone, size, torch.device("cpu")).photos_per_batch
     count = BATCHES_PER_THREAD * torch.get_num_threads() * batch
     kinds: dict[str, Callable[[], float]] = {"ours": ours, "bare": bare, "busy": busy}
-    if has_bfloat16():
+    if hardware.has_bfloat16(torch.device("cpu")):
         kinds["bfloat16"] = lambda: ours(bfloat16=True)
     rounds = [{name: measure() for name, measure in kinds.items()} for _ in range(ROUNDS)]
     return {name: median(r[name] for r in rounds) for name in kinds} | {"memory": peak_gigabytes()}

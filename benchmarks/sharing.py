@@ -26,17 +26,17 @@ def alone(config: Config) -> tuple[float, dict]:
     training = epoch_by_epoch(config)
     began = time.perf_counter()
     *_, last = training
-    return time.perf_counter() - began, last["model"]
+    return time.perf_counter() - began, last[0].best.state()["model"]
 
 
 def line(name: str, grid: list[Config]) -> str:
     together = apart = gap = 0.0
     with TemporaryDirectory() as folder:
-        trainer = comparison.Runs(Path(folder))
+        folders = comparison.Runs(Path(folder))
         separate = [alone(config) for config in grid]
-        trainer.fit_together(grid)
+        folders.fit_together(grid)
         for config, (seconds, weights) in zip(grid, separate, strict=True):
-            shared = trainer.run_of(config).read_checkpoint()
+            shared = folders.run_of(config).read_checkpoint()
             assert shared
             together, apart = together + shared["seconds"], apart + seconds
             gap = max(

@@ -6,20 +6,35 @@ from pathlib import Path
 
 import torch
 
-from experiments import RESULTS, check, cover, emergence, gallery, packaged, plan, pulls, records
+from experiments import (
+    RESULTS,
+    agreement,
+    check,
+    cover,
+    emergence,
+    gallery,
+    packaged,
+    plan,
+    pulls,
+    records,
+)
 from pdisco import PdiscoError
 
 PRODUCTS = {
+    "old_heads": packaged.write_old_heads,
     "heads": packaged.write_heads,
     "flags": packaged.record_flags,
     "gallery": gallery.record,
+    "mending": gallery.record_mending,
+    "agreement": agreement.record,
     "example": gallery.draw_example,
     "cover": cover.draw,
     "emergence": emergence.record,
     "pulls": pulls.record,
 }
-# A study that another has replaced, and that --only still takes.
-REPLACED = {"longer": "priors"}
+# Studies that others have replaced, and that --only still takes.
+REPLACED = {"longer": "priors", "departures": "variants_of_fast", "unnormalised": "headline"}
+REPLACED |= {"stronger_defaults": "small_folders", "stronger_on_birds": "birds_448"}
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -36,7 +51,7 @@ def main(argv: list[str] | None = None) -> None:
     arguments = parser.parse_args(argv)
     studies = plan.studies(arguments.results)
     if arguments.check:
-        firsts = [next(studies[step]()) for step in arguments.only or () if step in studies]
+        firsts = [studies[step]()[0] for step in arguments.only or () if step in studies]
         return check.check(firsts or plan.to_check(), arguments.results)
     arguments.results.mkdir(parents=True, exist_ok=True)
     for step in arguments.only or possible:

@@ -7,14 +7,13 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
 
-from experiments.claim import PRIORS
-from experiments.grid import BASES, main_metric
-from experiments.summaries import NAMES, interval, measured
+from experiments.plan import ANCHORED, BASES, PRIORS
+from experiments.summaries import NAMES, interval, main_metric, measured
 from pdisco.display.palette import COLOURS
 
 HUES = dict(zip(PRIORS.values(), COLOURS, strict=False))
 HUES |= dict(zip(BASES, COLOURS[5:], strict=False))
-HUES |= {"pdisco": COLOURS[5], "k-means alone": COLOURS[6]}
+HUES |= dict(zip(ANCHORED, (COLOURS[6], COLOURS[5]), strict=True))
 MARKERS = "os^Dv"
 DOTS = "A dot is a seed; an open marker is their mean, with its 95% interval."
 FIRST_OF_THREE = -0.8 / 3  # How far from its line `seeds` draws the first of three hues.
@@ -34,11 +33,12 @@ def by_metric(rows: pd.DataFrame, metrics: Sequence[str]) -> Panels:
 
 
 def _figure(panels: Panels, height: float, **options: Any) -> tuple[Figure, Any]:
-    figure = Figure((min(8.6, 1.5 + 3 * len(panels)), height), layout="constrained")
-    return figure, figure.subplots(1, len(panels), squeeze=False, **options)[0]
+    """Panels lie one above the other, so that their text can be read on a phone."""
+    figure = Figure((4.6, height * len(panels)), layout="constrained")
+    return figure, figure.subplots(len(panels), squeeze=False, **options)[:, 0]
 
 
-def _one_legend(figure: Figure, columns: int = 4) -> Figure:
+def _one_legend(figure: Figure, columns: int = 2) -> Figure:
     handles, labels = figure.axes[0].get_legend_handles_labels()
     for axes in figure.axes:
         axes.legend([], [], frameon=False).remove()
@@ -82,7 +82,7 @@ def with_published(figure: Figure, marks: Mapping[str, pd.Series], shift: float 
         across = scores.rename(index=str).reindex(lines)
         axes.scatter(across, places, 60, COLOURS[6], marker=marker, label=name, zorder=4)
     figure.legends.clear()
-    return _one_legend(figure, columns=3)
+    return _one_legend(figure)
 
 
 def beside_published(ours: pd.DataFrame, marks: Mapping[str, pd.DataFrame], metric: str) -> Figure:
@@ -105,13 +105,13 @@ def beside_published(ours: pd.DataFrame, marks: Mapping[str, pd.DataFrame], metr
     return figure
 
 
-def coverage(rows: pd.DataFrame) -> Figure:
-    """Each run's IoU against how much of a photo its parts cover together."""
-    figure = Figure((4.4, 3.8), layout="constrained")
+def loss_and_score(rows: pd.DataFrame) -> Figure:
+    """Each run's IoU against the loss that it ended with."""
+    figure = Figure((4.4, 3.4), layout="constrained")
     points = rows.assign(K=rows.parts.astype(str))
-    what = {"x": "covered", "y": "foreground_iou", "hue": "K", "style": "K"}
+    what = {"x": "loss", "y": "foreground_iou", "hue": "K", "style": "K"}
     axes = sns.scatterplot(points, **what, s=60, ax=figure.subplots())
-    axes.set(xlabel="share of the photo under any part (%)", ylabel=NAMES["foreground_iou"])
+    axes.set(xlabel="training loss in the last epoch", ylabel=NAMES["foreground_iou"])
     return figure
 
 

@@ -17,14 +17,14 @@ def check(experiments: list[Experiment], results: Path) -> None:
     """Raises `PdiscoError` if a score has changed, or if a run has no row to compare with."""
     rows, faults = records.read(results), []
     with TemporaryDirectory() as folder:
-        trainer = Runs(Path(folder))
+        runs = Runs(Path(folder))
         for experiment in experiments:
             name = f"{experiment.labels}, seed {experiment.config.seed}"
-            row = rows.get((experiment.key, trainer.about_the_data(experiment.config)[0]))
+            row = rows.get((experiment.key, runs.about_the_data(experiment.config)[0]))
             if not row:
                 faults.append(f"{name} has no row for this method version and the data on disk.")
                 continue
-            now = records.make_row(experiment, trainer)["metrics"]
+            now = records.make_row(experiment, runs)["metrics"]
             gaps = {m: abs(now[m] - then) for m, then in row["metrics"].items() if m != "parts"}
             worst = max(gaps, key=lambda metric: gaps[metric])
             say(f"Checked {name}: every score is within {gaps[worst]:.4f} of its row.")

@@ -13,25 +13,25 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import pdisco
-from experiments import RESULTS, claim
+from experiments import RESULTS, plan
 from pdisco import Config
-from pdisco._support import files, retired
+from pdisco._support import files
 from pdisco._support.progress import say
 from pdisco.config import PRIORS
 from pdisco.data import views
 from pdisco.data.photos import open_photo
 from pdisco.display import figures, palette
 from pdisco.display.explorer import EXAMPLE_PHOTO
-from pdisco.features import hardware
 from pdisco.model import attention_maps
 from pdisco.scoring import evaluation
 from pdisco.storage import identity
 from pdisco.storage.runs import commit
 from pdisco.teaching import chapters
-from pdisco.training import trainer
+from pdisco.training.batches import Feed
+from pdisco.training.trainer import Trainer
 
 FOLDER, FRAMES, SIDE = "emergence", 32, 224
-SETTINGS = {"flowers": claim.ON_VALIDATION, "critters": claim.SETTINGS["critters"]}
+SETTINGS = {"flowers": plan.ON_VALIDATION, "critters": plan.CRITTERS}
 EVERY_LOSS = "every loss"
 OTHER_LOSSES = [name for name in identity.FIRST_LOSSES if name not in PRIORS.values()]
 RUNS: dict[str, dict[str, Any]] = {
@@ -85,18 +85,17 @@ def record(results: Path) -> None:
 
 def film(config: Config, shown: list[Image.Image]) -> tuple[np.ndarray, dict[str, Any]]:
     dataset = pdisco.data.load(config.dataset)
-    model = trainer.build_model(config, dataset.classes)
-    accelerator = hardware.accelerator(config)
-    features, batches = retired.prepare(model, config, dataset, accelerator)
+    trainer = Trainer.of([config], feed := Feed(config, dataset))
+    learner = trainer.runs[0].best
+    model = learner.model
     prototypes, losses = [model.head.prototypes.detach().cpu().clone()], []
 
-    def on_step(seen: torch.Tensor) -> None:
+    def on_step() -> None:
         prototypes.append(model.head.prototypes.detach().cpu().clone())
-        losses.append(seen.tolist())
+        losses.append(learner.seen[-1].tolist())
 
-    count = len(dataset.splits(config.split)[0])
-    list(retired.fit(model, batches, count, config, accelerator, on_step=on_step))
-    metrics = evaluation.score(model, dataset, config.split, features)
+    list(trainer.epochs(on_step))
+    metrics = evaluation.score(model, dataset, config.split, feed.centre)
     # Every step at first, and ever fewer as the rates fall.
     later = (len(losses) - FRAMES + 1) * np.linspace(0, 1, FRAMES) ** 4
     steps = np.arange(FRAMES) + later.round().astype(int)
@@ -135,7 +134,13 @@ def player() -> HTML:
                 f"and a top-1 of {metrics['top1']:.1f}, on {metrics['n_test']:,} unseen photos.",
             }
         grey = [_address(photo.convert("L"), "jpeg") for photo in photos(dataset)]
-        datasets[dataset] = {"photos": grey, "steps": run["steps"], "runs": runs}
+        colours = palette.colours(run["maps"].shape[2] - 1).tolist()
+        datasets[dataset] = {
+            "photos": grey,
+            "steps": run["steps"],
+            "runs": runs,
+            "colours": colours,
+        }
     return chapters.widget("player", datasets)
 
 

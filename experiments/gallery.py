@@ -1,4 +1,4 @@
-"""The same photos under each prior, for the ablation's pictures and the explorer.
+"""The same photos under several models, for the chapters' pictures and the explorer.
 
 What the models make of them is recorded, so no page needs ViT-B. The photos are not.
 """
@@ -13,13 +13,11 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import pdisco
-from experiments import RESULTS, claim, records
-from experiments.claim import PRIORS
-from experiments.grid import PARTS
+from experiments import RESULTS, plan, records, subsets
+from experiments.plan import PARTS, PRIORS
 from pdisco import Config, metrics
 from pdisco._support import files
 from pdisco.data import Sample, views
-from pdisco.data.photos import open_photo
 from pdisco.display import figures, palette
 from pdisco.display.explorer import EXAMPLE_PHOTO, Explorer, Reading
 from pdisco.features.cache import FeatureCache, true_labels
@@ -30,7 +28,22 @@ FOLDER = "gallery"
 # Test photos of a few classes, so that a small copy of a data set is enough to show the gallery.
 POOL = RESULTS / "gallery-pool.txt"
 # Seed 0, whatever it scored.
-SETTINGS = {name: settings | {"parts": PARTS[name]} for name, settings in claim.SETTINGS.items()}
+SETTINGS = {"flowers": plan.FLOWERS, "critters": plan.CRITTERS, "cub": plan.BIRDS | {"parts": 8}}
+# Of the first five seeds of the published recipe, this one has the lowest IoU.
+BAD_SEED = plan.ON_VALIDATION | {"seed": 2}
+# Each gallery's models, by the name of their file: a title, and settings.
+MODELS = {
+    name: {prior: (title, settings | {"prior": prior}) for prior, title in PRIORS.items()}
+    for name, settings in SETTINGS.items()
+}
+MODELS["seeds"] = {
+    "bad": ("seed 2", BAD_SEED),
+    "anchored": ("seed 2, anchor", BAD_SEED | plan.ANCHORED[plan.ANCHOR]),
+}
+MODELS["feeder"] = {
+    title.split()[-1]: (title, plan.FEEDER | changes)
+    for title, changes in plan.AT_THE_FEEDER.items()
+}
 # The side at which photos are ranked, whatever a model's own.
 SIZE = 224
 
@@ -53,7 +66,7 @@ def _wingspan(sample: Sample, wings: list[int]) -> float:
 
 
 def _features(run: pdisco.Run, sample: Sample) -> torch.Tensor:
-    size, bfloat16 = run.config.image_size, run.config.mixed_precision == "bf16"
+    size, bfloat16 = run.config.image_size, run.precision == "bf16"
     cache = FeatureCache(run.model.backbone, size, torch.device("cpu"), bfloat16=bfloat16)
     return next(cache.stream([sample]))[1]
 
@@ -75,21 +88,33 @@ def _choose(name: str, run: pdisco.Run) -> dict[Sample, str]:
 
 
 def record(results: Path) -> None:
+    for name in SETTINGS:
+        _record(name, _choose(name, records.train(Config(**MODELS[name]["tv"][1]))), results)
+
+
+def record_mending(results: Path) -> None:
+    """The bad seed on the photos of the flowers' gallery, and the first photos at the feeder."""
+    at_hand = _at_hand("flowers")
+    _record("seeds", {at_hand[p]: why for p, why in about("flowers")["photos"].items()}, results)
+    _record("feeder", dict.fromkeys([*_at_hand("feeder").values()][:3], ""), results)
+
+
+def _record(name: str, chosen: dict[Sample, str], results: Path) -> None:
     """Also keeps the heads, with which a live explorer reads a reader's own photo."""
-    for name, settings in SETTINGS.items():
-        runs = {prior: records.train(Config(**settings, prior=prior)) for prior in PRIORS}
-        chosen = _choose(name, runs["tv"])
-        about: dict[str, Any] = {"photos": {s.path.name: reason for s, reason in chosen.items()}}
-        about |= {"classes": runs["tv"].model.classes, "flags": {}, "commits": {}}
-        arrays: dict[str, Any] = {}
-        for prior, run in runs.items():
-            readings = [Reading.of(run.model, _features(run, sample)) for sample in chosen]
-            logits, votes, about["flags"][prior] = zip(*readings, strict=True)
-            arrays[f"{prior}/logits"] = torch.stack([x - x.amax(0) for x in logits]).half().numpy()
-            arrays[f"{prior}/votes"] = torch.stack(votes).half().numpy()
-            about["commits"][prior] = run.provenance["commit"]
-            files.write(_head(name, prior, results), weights.locate(run.folder).read_bytes())
-        np.savez_compressed(results / FOLDER / name, about=json.dumps(about), **arrays)
+    runs = {key: records.train(Config(**settings)) for key, (_, settings) in MODELS[name].items()}
+    about: dict[str, Any] = {"photos": {s.path.name: reason for s, reason in chosen.items()}}
+    about |= {"flags": {}, "commits": {}}
+    arrays: dict[str, Any] = {}
+    (results / FOLDER).mkdir(parents=True, exist_ok=True)
+    for key, run in runs.items():
+        readings = [Reading.of(run.model, _features(run, sample)) for sample in chosen]
+        logits, votes, about["flags"][key] = zip(*readings, strict=True)
+        arrays[f"{key}/logits"] = torch.stack([x - x.amax(0) for x in logits]).half().numpy()
+        arrays[f"{key}/votes"] = torch.stack(votes).half().numpy()
+        about["commits"][key], about["classes"] = run.provenance["commit"], run.model.classes
+        if name != "feeder":
+            files.write(_head(name, key, results), weights.locate(run.folder).read_bytes())
+    np.savez_compressed(results / FOLDER / name, about=json.dumps(about), **arrays)
 
 
 def _head(name: str, prior: str, results: Path) -> Path:
@@ -108,18 +133,30 @@ def readings(name: str, prior: str, results: Path = RESULTS) -> dict[str, Readin
     return dict(zip(known["photos"], found, strict=True))
 
 
+def _at_hand(name: str) -> dict[str, Sample]:
+    """By file name, the photos on disk from which a gallery was picked."""
+    if name == "feeder":
+        return {sample.path.name: sample for sample in subsets.critters_at_a_feeder().test}
+    dataset = "flowers" if name == "seeds" else name
+    on_disk = dataset == "critters" or pdisco.data.is_on_disk(dataset)
+    samples = [Sample(EXAMPLE_PHOTO, 0), *(pdisco.data.load(dataset).test if on_disk else [])]
+    return {sample.path.name: sample for sample in samples}
+
+
 def photos(name: str) -> dict[str, Image.Image]:
     """The central squares of those photos of a gallery that are on disk, by file name."""
-    on_disk = name == "critters" or pdisco.data.is_on_disk(name)
-    samples = [Sample(EXAMPLE_PHOTO, 0), *(pdisco.data.load(name).test if on_disk else [])]
-    at_hand = {sample.path.name: sample for sample in samples}
+    at_hand = _at_hand(name)
     found = {photo: at_hand[photo].open() for photo in about(name)["photos"] if photo in at_hand}
     return {key: views.centre_crop(photo, min(photo.size)) for key, photo in found.items()}
 
 
-def draw(name: str) -> Figure:
-    """A column for each photo, and a row for each prior."""
+def draw(name: str, results: Path = RESULTS, only: str | None = None) -> Figure:
+    """A column for each photo, or `only` one, and a row for each model."""
     found, reasons, side = photos(name), about(name)["photos"], (figures.SIDE, figures.SIDE)
+    models = {title: readings(name, key, results) for key, (title, _) in MODELS[name].items()}
+    if name == "seeds":
+        models = {"seed 0": readings("flowers", "tv", results)} | models
+        reasons = dict.fromkeys(reasons, "")
 
     def picture(photo: str, reading: Reading) -> Image.Image:
         maps = reading.logits.softmax(0).numpy()
@@ -127,46 +164,49 @@ def draw(name: str) -> Figure:
             return figures.tinted(found[photo], maps)
         return palette.label_image(maps, side)
 
-    rows = {
-        title: [picture(*pair) for pair in readings(name, prior).items()]
-        for prior, title in PRIORS.items()
-    }
-    if found:
-        blank = Image.new("RGB", side, "white")
-        rows = {"photo": [found.get(photo, blank).resize(side) for photo in reasons]} | rows
-    return figures.grid(list(rows.values()), list(reasons.values()), list(rows), PARTS[name])
+    rows = {title: [picture(*pair) for pair in read.items()] for title, read in models.items()}
+    if only:
+        row = [found[only].resize(side), *(row[[*reasons].index(only)] for row in rows.values())]
+        return figures.grid([row], ["photo", *rows])
+    if len(found) == len(reasons):
+        rows = {"photo": [photo.resize(side) for photo in found.values()]} | rows
+    titles = [reason for reason in reasons.values() if reason]
+    return figures.grid(list(rows.values()), titles, list(rows), PARTS.get(name, 4))
 
 
 def draw_example(results: Path) -> None:
-    """The README's picture: the example flower under each prior."""
-    photo, row = open_photo(EXAMPLE_PHOTO), []
-    for prior in PRIORS:
-        reading = readings("flowers", prior, results)[EXAMPLE_PHOTO.name]
-        row.append(figures.tinted(photo, reading.logits.softmax(0)))
-    figure = figures.grid([[views.centre_crop(photo, figures.SIDE), *row]])
-    for axes, title in zip(figure.axes, ["photo", *PRIORS.values()], strict=True):
-        axes.set_title(title, fontsize=16)
-    files.write(results / "priors.webp", figures.render(figure, "webp"))
+    """The README's picture: the example flower under a good seed, a bad one, and the anchor."""
+    source = results if (results / FOLDER / "flowers.npz").exists() else RESULTS
+    figure = draw("seeds", source, only=EXAMPLE_PHOTO.name)
+    titles = ["photo", "a good seed", "a bad seed", "+ our anchor"]
+    for axes, title in zip(figure.axes, titles, strict=True):
+        axes.set_title(title, fontsize=18)
+    files.write(results / "mended.webp", figures.render(figure, "webp"))
 
 
 def explorer(name: str) -> Explorer:
-    """The three priors abreast, and in the lists the packaged head with our defaults."""
-    widget, found = Explorer(three_abreast=True), photos(name)
+    """A gallery's models abreast, and in the lists the packaged head with our defaults."""
+    widget, found = Explorer(three_abreast=len(MODELS[name]) > 2), photos(name)
     for key, photo in found.items():
         widget.add_photo(photo, key)
-    for prior, title in PRIORS.items():
-        read = [reading for key, reading in readings(name, prior).items() if key in found]
-        widget.add_recorded(_head(name, prior, RESULTS), title, about(name)["classes"], read)
-    widget.add_model(name.replace("cub", "birds"), "the defaults of fast")
+    for model, (title, _) in MODELS[name].items():
+        read = [reading for key, reading in readings(name, model).items() if key in found]
+        widget.add_recorded(_head(name, model, RESULTS), title, about(name)["classes"], read)
+    if name in SETTINGS:
+        widget.add_model(name.replace("cub", "birds"), "the defaults of fast")
     return widget
 
 
-def note(*names: str) -> str:
-    """What to expect where photos are missing, and how to get them."""
-    if all(len(photos(name)) == len(about(name)["photos"]) for name in names):
-        return ""
-    return (
-        "*This copy of the book was built without the photos of Flowers or CUB, which we may not "
-        "pass on. Where one is missing, its parts stand alone on black, or it is left out. "
-        "`make book-with-photos` downloads them (1.7 GB) and builds the book with them.*"
-    )
+def credit(name: str) -> str:
+    """For a caption: whose photos these are, or why there are none."""
+    found, example = photos(name), "The first photo is by danielbuechele, CC BY 2.0. "
+    dataset = "CUB-200-2011" if name == "cub" else "Oxford Flowers-102"
+    text = example * (EXAMPLE_PHOTO.name in found)
+    if found.keys() - {EXAMPLE_PHOTO.name}:
+        text += f"The {'others' if text else 'photos'} are from {dataset}. "
+    if len(found) < len(about(name)["photos"]):
+        text += (
+            f"We may not pass on the photos of {dataset}, so their parts stand alone on black. "
+            "`make book-with-photos` builds the book with them."
+        )
+    return text.strip().replace("`", "")

@@ -7,8 +7,7 @@ import pandas as pd
 
 import pdisco
 from experiments import RESULTS, plan, records
-from experiments.claim import WEIGHT_OF
-from experiments.grid import PARTS, PUBLISHED
+from experiments.plan import PARTS, PUBLISHED, VERSION_1, WEIGHT_OF
 from experiments.summaries import NAMES
 from pdisco import Config
 from pdisco._support import files
@@ -30,16 +29,31 @@ REFINED = {
 }
 
 
+# By the end of their names. The heads of the two priors have none of our additions.
+OLD_HEADS = {f"-{prior}": PUBLISHED | {"prior": prior} for prior in WEIGHT_OF} | {"-v1": VERSION_1}
+
+
+def write_old_heads(results: Path) -> None:
+    for dataset, ending in product(PARTS, OLD_HEADS):
+        _write_head(dataset, ending, OLD_HEADS[ending], results)
+
+
 def write_heads(results: Path) -> None:
-    """Seed 0, whatever it scored: of the defaults, and of each prior at its published weight."""
+    """The defaults, with their parts numbered after those of version 1."""
+    for dataset in PARTS:
+        _write_head(
+            dataset, "", plan.AT_224 | {"match": dataset.replace("cub", "birds") + "-v1"}, results
+        )
+
+
+def _write_head(dataset: str, ending: str, settings: plan.Settings, results: Path) -> None:
+    """Seed 0, whatever it scored."""
     folder = weights.HEADS if results.resolve() == RESULTS.resolve() else results / "heads"
-    kinds = {f"-{prior}": PUBLISHED | {"prior": prior} for prior in WEIGHT_OF}
-    kinds[""] = {}
-    for dataset, kind in product(PARTS, kinds):
-        config = Config(dataset=dataset, parts=PARTS[dataset], image_size=224, **kinds[kind])
-        name = dataset.replace("cub", "birds") + kind
-        trained = records.train(config).folder / weights.WEIGHTS_FILE
-        files.write(folder / f"{name}.safetensors", trained.read_bytes())
+    run = records.train(
+        Config(dataset=dataset, parts=PARTS[dataset], **{"image_size": 224} | settings)
+    )
+    name = dataset.replace("cub", "birds") + ending
+    files.write(folder / f"{name}.safetensors", weights.locate(run.folder).read_bytes())
 
 
 def load(head: str, results: Path) -> PDiscoFormer:

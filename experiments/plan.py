@@ -1,123 +1,303 @@
-"""Which runs the book rests on."""
+"""Every study of the book. A study crosses some factors, and repeats each case over seeds."""
 
-from collections.abc import Callable, Iterator
-from itertools import chain, product
+from collections.abc import Callable, Mapping, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any
 
-from experiments import RESULTS, claim, records, reproduction
-from experiments.claim import PRIORS
-from experiments.grid import PARTS, PUBLISHED, Grid
+import pandas as pd
+
+from experiments import RESULTS, records
 from experiments.records import Experiment
-from pdisco import Config
+from experiments.summaries import main_metric
+from pdisco.config import FOR_BIRDS, PAPER, RECIPES, WITHOUT_OURS
+from pdisco.storage.identity import FIRST_LOSSES, FORMER_DEFAULTS
+from pdisco.training.comparison import expand
 
-# What the `fast` recipe changes, each put back to the paper's choice.
-DEPARTURES: dict[str, dict[str, Any]] = {
+Settings = dict[str, Any]
+# A factor's levels: what a table calls each, and the settings that it changes.
+Levels = Mapping[Any, Settings]
+Study = list[Experiment]
+
+
+def cross(seeds: int, settings: Settings, factors: Mapping[str, Levels]) -> Study:
+    """Each combination of the factors' levels, with the seeds 0, 1, … A later factor wins."""
+    study = []
+    for case in product(*(levels.items() for levels in factors.values())):
+        labels = {factor: label for factor, (label, _) in zip(factors, case, strict=True)}
+        changes = {name: value for _, change in case for name, value in change.items()}
+        study += [Experiment(labels, c) for _, c in expand({"": changes}, seeds, **settings)]
+    return study
+
+
+def values(setting: str, *each: Any) -> Levels:
+    return {value: {setting: value} for value in each}
+
+
+def priors(*choices: str) -> Levels:
+    return {PRIORS[prior]: {"prior": prior} for prior in choices or PRIORS}
+
+
+def weighted(prior: str, *factors: float) -> dict[str, Levels]:
+    """One prior at some multiples of its published weight."""
+    weights = {factor: {WEIGHT_OF[prior]: PUBLISHED_WEIGHT[prior] * factor} for factor in factors}
+    return {"prior": priors(prior), "factor": weights}
+
+
+def at_best_weights(sweep: Study, results: Path) -> list[dict[str, Levels]]:
+    """Each prior at the weight that scored best in a sweep, once all of that is recorded."""
+    rows = records.table(sweep, results)
+    if len(rows) < len(sweep):
+        return []
+    means = rows.groupby(["prior", "factor"])[main_metric(rows)].mean()
+    return [weighted(prior, float(means[PRIORS[prior]].idxmax())) for prior in WEIGHT_OF]
+
+
+PRIORS = {"tv": "total variation", "concentration": "concentration", "none": "no prior"}
+WEIGHT_OF = {"tv": "total_variation_weight", "concentration": "concentration_weight"}
+PUBLISHED_WEIGHT = {"tv": 1.0, "concentration": 1000.0}
+PARTS = {"flowers": 4, "cub": 8, "critters": 4}
+SMALL = "facebook/dinov2-with-registers-small"
+SEEDS, FEW_SEEDS, MANY_SEEDS = 5, 3, 10
+
+# What stands under the paper's name, or as k-means alone, has none of our additions.
+FROZEN, KMEANS, FAST, FAST_1 = "frozen", "k-means alone", "fast", "fast, version 1"
+UNTRAINED = {"prototype_start": "kmeans", "epochs": 0} | WITHOUT_OURS
+VERSION_1 = FORMER_DEFAULTS["fast"] | {"mixed_precision": "no"}
+# The paper's losses and rates, from k-means, on the small backbone and the short schedule.
+PUBLISHED = VERSION_1 | {
+    name: PAPER[name] for name in ("prototype_lr", "total_variation_weight", "entropy_weight")
+}
+
+# The paper's setting.
+FLOWERS: Settings = {"dataset": "flowers", "recipe": "frozen"}
+ON_VALIDATION = FLOWERS | {"split": "val"}
+# At batch 32, the 256 critters make about as many steps as Flowers does at 128.
+CRITTERS: Settings = {"dataset": "critters", "recipe": "frozen", "batch_size": 32}
+# A view at 518 px takes five times the patches, hence a third of the photos, in bfloat16.
+BIRDS: Settings = FOR_BIRDS["frozen"] | {"recipe": "frozen", "mixed_precision": "bf16"}
+BIRDS["dataset"] = "experiments.subsets:ten_of_each_bird"
+FLOWER_PARTS, BIRD_PARTS = values("parts", 4, 2, 8), values("parts", 8, 16)
+
+LEFT_OUT: dict[str, Settings] = {"nothing": {}}
+LEFT_OUT |= {n.replace("_", " "): {f"{n}_weight": 0} for n in FIRST_LOSSES if n != "concentration"}
+LEFT_OUT |= {"total variation": {"prior": "none"}, "Gumbel noise": {"gumbel": False}}
+LEFT_OUT |= {"part dropout": {"part_dropout": 0}, "modulation": {"modulation": "none"}}
+BASES = {f"total variation × {w:g}": {"total_variation_weight": w} for w in (1.0, 0.1)}
+CHANGES: dict[str, Settings] = {
     "nothing": {},
-    "the weights": {name: PUBLISHED[name] for name in ("total_variation_weight", "entropy_weight")},
-    "the weights and the rate": PUBLISHED,
-    "those, and a random start": PUBLISHED | {"prototype_start": "random"},
-    "joint modulation": {"modulation": "joint"},
-}
-# ViT-S with registers, and the paper's modulation and rate.
-WITH_REGISTERS = {"backbone": reproduction.SMALL, "modulation": "joint", "prototype_lr": 1e-3}
-STRONGER: dict[str, dict[str, Any]] = {
-    "the paper's weights": WITH_REGISTERS | PUBLISHED,
-    "a fifth of them": WITH_REGISTERS,
-}
-# Changes to the better of those, by the number of seeds that each got.
-ADJUSTMENTS: dict[int, dict[str, dict[str, Any]]] = {
-    3: {"none": {}, "equivariance × 2": {"equivariance_weight": 2}},
-    1: {
-        "total variation × 0.5": {"total_variation_weight": 0.5},
-        "prototypes' rate × 0.3": {"prototype_lr": 3e-4},
-        "prototypes' rate × 3": {"prototype_lr": 3e-3},
-        "rates halved half as often": {"halve_every": 2},
-    },
+    "ViT-S": {"backbone": SMALL},
+    "per_part": {"modulation": "per_part"},
+    "k-means start": {"prototype_start": "kmeans"},
+    # Given all of `frozen`'s settings, `fast` differs from it only in training on centre crops.
+    "no augmentation": RECIPES["frozen"] | {"recipe": "fast", "mixed_precision": "no"},
 }
 
 
-def headline(size: int = 224) -> Iterator[Experiment]:
-    """The defaults at each K, and beside them the k-means start with no training."""
-    cases = [("cub", 8), ("cub", 16)]
-    if size == 224:
-        cases = [("flowers", 4), ("flowers", 2), ("flowers", 8), *cases, ("critters", 4)]
-    methods: dict[str, dict[str, Any]] = {"pdisco": {}, "k-means alone": {"epochs": 0}}
-    for dataset, parts in cases:
-        labels = {"dataset": dataset, "parts": parts, "size": size}
-        settings = {"dataset": dataset, "parts": parts, "image_size": size}
-        yield from records.variants("method", methods, 5, labels, **settings)
+# Does the paper reproduce?
 
 
-def unnormalised() -> Iterator[Experiment]:
-    """The Flowers models of seed 0, scored both as we do and as the authors' script does."""
-    for parts, normalise in product((2, 4, 8), (True, False)):
-        labels = {"parts": parts, "inputs": "normalised" if normalise else "not normalised"}
-        scoring = None if normalise else {"normalise": False}
-        yield Experiment(labels, Config(dataset="flowers", parts=parts), scoring)
+def pairs() -> Study:
+    return cross(SEEDS, ON_VALIDATION, {"pairs": values("pairs", 1, 2, 4)})
 
 
-def departures() -> Iterator[Experiment]:
-    for dataset in ("flowers", "cub"):
-        settings = {"dataset": dataset, "parts": PARTS[dataset], "image_size": 224, "split": "val"}
-        yield from records.variants("put back", DEPARTURES, 3, {"dataset": dataset}, **settings)
+def fewest_good_pairs(rows: pd.DataFrame) -> int:
+    """The fewest pairs that score within the seeds' spread of the best."""
+    scores = rows.groupby("pairs").foreground_iou.agg(["mean", "std"])
+    best = scores.loc[scores["mean"].idxmax()]
+    return int(scores.index[scores["mean"] >= best["mean"] - best["std"]].min())
 
 
-def stronger_defaults() -> Iterator[Experiment]:
-    """Settings for `fast` under which the losses do act, on validation photos."""
-    small_folder = "experiments.subsets:hundred_birds"
-    for dataset, parts in [(small_folder, 8), ("critters", 4), ("flowers", 4)]:
-        settings = {"dataset": dataset, "parts": parts, "image_size": 224, "split": "val"}
-        # The defaults are the first line of `departures` too, so those rows serve both.
-        for name, changes in {"the defaults": {}, **STRONGER}.items():
-            priors = {PRIORS["tv"]: changes}
-            if dataset == "flowers" and changes:
-                priors[PRIORS["concentration"]] = changes | {"prior": "concentration"}
-            labels = {"dataset": dataset.rpartition(":")[2].replace("_", " "), "settings": name}
-            yield from records.variants("prior", priors, 3, labels, **settings)
+def flowers() -> Study:
+    trained = cross(SEEDS, FLOWERS, {"method": {FROZEN: {}}, "parts": FLOWER_PARTS})
+    untrained = {"method": {KMEANS: UNTRAINED}, "parts": FLOWER_PARTS}
+    return trained + cross(FEW_SEEDS, FLOWERS, untrained)
 
 
-def stronger_on_birds() -> Iterator[Experiment]:
-    """The better of those on CUB's test split, and then changes to it on validation photos."""
-    better = STRONGER["the paper's weights"] | {"dataset": "cub", "parts": PARTS["cub"]}
-    yield from records.variants("change", {"none": {}}, 3, {"split": "test"}, **better)
-    for seeds, changes in ADJUSTMENTS.items():
-        yield from records.variants(
-            "change", changes, seeds, {"split": "val"}, split="val", **better
-        )
+def birds() -> Study:
+    return cross(FEW_SEEDS, BIRDS, {"parts": BIRD_PARTS, "method": {FROZEN: {}, KMEANS: UNTRAINED}})
 
 
-def refined() -> Iterator[Experiment]:
-    """The packaged heads on their whole test splits, with `evaluate --refine`."""
-    for dataset, parts in PARTS.items():
-        config = Config(dataset=dataset, parts=parts, image_size=224)
-        yield Experiment({"dataset": dataset}, config, {"refine": True})
+def on_a_gpu() -> Study:
+    recipes = {"frozen": CRITTERS, "paper": CRITTERS | {"recipe": "paper"}}
+    precisions = {"full": {"mixed_precision": "no"}, "bfloat16": {"mixed_precision": "bf16"}}
+    factors = {"recipe": recipes, "precision": precisions}
+    return cross(SEEDS, {"backbone": SMALL, "device": "cuda"}, factors)
 
 
-def to_check() -> list[Experiment]:
+# Which prior is better?
+
+
+def priors_on_flowers() -> Study:
+    return cross(SEEDS, FLOWERS, {"parts": FLOWER_PARTS, "prior": priors()})
+
+
+def priors_on_critters() -> Study:
+    return cross(SEEDS, CRITTERS, {"prior": priors()})
+
+
+def priors_on_birds() -> Study:
+    return cross(FEW_SEEDS, BIRDS, {"parts": BIRD_PARTS, "prior": priors()})
+
+
+def more_seeds() -> Study:
+    return cross(MANY_SEEDS, ON_VALIDATION, {"prior": priors("tv", "none")})
+
+
+def second_draw() -> Study:
+    """All other runs share one draw of the cached views."""
+    return cross(SEEDS, ON_VALIDATION | {"view_seed": 1}, {"method": ANCHORED})
+
+
+def sweep() -> Study:
+    tv = cross(SEEDS, ON_VALIDATION, weighted("tv", 0.1, 0.3, 1, 3, 10))
+    lighter = weighted("concentration", 0.003, 0.01, 0.03, 0.1, 0.3, 1)
+    return tv + cross(SEEDS, ON_VALIDATION, lighter)
+
+
+def best(results: Path = RESULTS) -> Study:
+    return [run for it in at_best_weights(sweep(), results) for run in cross(SEEDS, FLOWERS, it)]
+
+
+def dependence() -> Study:
+    return cross(SEEDS, ON_VALIDATION, {"change": CHANGES, "prior": priors("tv", "none")})
+
+
+def leave_one_out() -> Study:
+    """The paper's Table 2."""
+    return cross(FEW_SEEDS, BIRDS | {"parts": 16}, {"left out": LEFT_OUT})
+
+
+# On validation photos: a ResNet's features of the Flowers test split would take 7 GB.
+RESNET: Settings = {"backbone": "timm/resnet50.a1_in1k", "image_size": 224, "split": "val"}
+
+
+def resnet() -> Study:
+    return cross(FEW_SEEDS, PUBLISHED | RESNET | {"dataset": "flowers"}, {"prior": priors()})
+
+
+# What do our additions do, in the paper's setting?
+
+AS_PUBLISHED, ANCHOR = "as published", "anchor"
+ANCHORED: dict[str, Settings] = {AS_PUBLISHED: {}, ANCHOR: {"anchor_weight": 1}}
+ADDITIONS = ANCHORED | {"photo presence": {"photo_presence_weight": 3}}
+ADDITIONS |= {"split start": {"prototype_start": "split"}}
+# Under this, the three priors cover about the same area.
+STRONG_ANCHOR = 30
+ANCHORS = values("anchor_weight", 1, STRONG_ANCHOR)
+
+
+def anchored() -> Study:
+    four = cross(MANY_SEEDS, ON_VALIDATION, {"parts": values("parts", 4), "method": ANCHORED})
+    return four + cross(SEEDS, ON_VALIDATION, {"parts": values("parts", 2, 8), "method": ANCHORED})
+
+
+def additions() -> Study:
+    return cross(SEEDS, ON_VALIDATION, {"addition": ADDITIONS})
+
+
+def anchored_priors() -> Study:
+    return cross(FEW_SEEDS, ON_VALIDATION, {"anchor": ANCHORS, "prior": priors()})
+
+
+# How good is `fast`?
+
+# CUB would otherwise get a larger image, and a larger window with it.
+AT_224: Settings = {"image_size": 224, "photo_presence_window": 2}
+STARTS = {"split": {"prototype_start": "split"}, "k-means": {"prototype_start": "kmeans"}}
+SMALL_FOLDERS = {
+    "100 photos": {"dataset": "experiments.subsets:hundred_birds"},
+    "40 photos, no classes": {"dataset": "experiments.subsets:forty_unlabelled_birds"},
+}
+FEEDER: Settings = {"dataset": "experiments.subsets:critters_at_a_feeder"}
+AT_THE_FEEDER: dict[str, Settings] = {
+    "the split": {"epochs": 0},
+    "the defaults": {},
+    "no anchor": {"anchor_weight": 0},
+}
+
+
+def _beside_kmeans(seeds: int, settings: Settings, parts: Levels) -> Study:
+    trained = cross(seeds, settings, {"parts": parts, "method": {FAST: {}}})
+    return trained + cross(FEW_SEEDS, settings, {"parts": parts, "method": {KMEANS: UNTRAINED}})
+
+
+def fast_on_flowers() -> Study:
+    return _beside_kmeans(SEEDS, {"dataset": "flowers"}, FLOWER_PARTS)
+
+
+def fast_on_critters() -> Study:
+    return _beside_kmeans(MANY_SEEDS, {"dataset": "critters"}, values("parts", 4))
+
+
+def fast_on_birds(size: int = 224) -> Study:
+    settings = {"dataset": "cub"} | (AT_224 if size == 224 else {})
+    before = cross(SEEDS, settings, {"parts": BIRD_PARTS, "method": {FAST_1: VERSION_1}})
+    return _beside_kmeans(SEEDS, settings, BIRD_PARTS) + before
+
+
+def small_folders() -> Study:
+    methods = {f"{name} start": start for name, start in STARTS.items()} | {"version 1": VERSION_1}
+    return cross(SEEDS, {"parts": 8}, {"folder": SMALL_FOLDERS, "method": methods})
+
+
+def variants_of_fast() -> Study:
+    """Either start, and no labels. Their agreement is taken on these runs too."""
+    datasets = {name: {"dataset": name, "parts": parts} for name, parts in PARTS.items()}
+    variants = {f"{name} start": start for name, start in STARTS.items()}
+    variants["no labels"] = {"classification_weight": 0}
+    return cross(FEW_SEEDS, AT_224, {"dataset": datasets, "variant": variants})
+
+
+def fast_priors() -> Study:
+    return cross(SEEDS, {"dataset": "critters"}, {"anchor": ANCHORS, "prior": priors()})
+
+
+def feeder() -> Study:
+    return cross(FEW_SEEDS, FEEDER, {"method": AT_THE_FEEDER})
+
+
+def refined() -> Study:
+    """The packaged heads of version 1 on their whole test splits, with `evaluate --refine`."""
+    datasets = {name: {"dataset": name, "parts": parts} for name, parts in PARTS.items()}
+    runs = cross(1, VERSION_1 | {"image_size": 224}, {"dataset": datasets})
+    return [run._replace(scoring={"refine": True}) for run in runs]
+
+
+def to_check() -> Study:
     """A few quick rows, with each prior among them, that need no data set."""
-    default = next(run for run in headline() if run.config.dataset == "critters")
-    priors = Grid(dataset="critters", seeds=1).priors()
-    return [default, *(run for run in priors if run.config.prototype_start == "kmeans")]
+    return fast_on_critters()[:1] + cross(1, PUBLISHED, {"prior": priors()})
 
 
-def studies(results: Path = RESULTS) -> dict[str, Callable[[], Iterator[Experiment]]]:
+# The book has no rows of this study, and says so.
+NOT_RUN = ("birds_448",)
+
+
+def studies(results: Path = RESULTS) -> dict[str, Callable[[], Study]]:
+    """By the names that `--only` takes."""
+
+    def joined(*parts: Callable[[], Study]) -> Callable[[], Study]:
+        return lambda: [run for part in parts for run in part()]
+
+    alone: Sequence[Callable[[], Study]] = (
+        *(pairs, more_seeds, sweep, dependence, leave_one_out, resnet, anchored, additions),
+        *(
+            second_draw,
+            anchored_priors,
+            small_folders,
+            variants_of_fast,
+            fast_priors,
+            feeder,
+            refined,
+        ),
+    )
     return {
-        "pairs": reproduction.pairs,
-        "reproduction": lambda: chain(reproduction.flowers(), reproduction.birds()),
-        "headline": headline,
-        "priors": lambda: chain(claim.flowers(), claim.critters(), claim.birds()),
-        "sweep": claim.weights,
-        "best": lambda: claim.best_weights(results),
-        "dependence": claim.dependence,
-        "leave_one_out": claim.leave_one_out,
-        "resnet": Grid().resnet,
-        "refined": refined,
-        "check": lambda: iter(to_check()),
-        "departures": departures,
-        "stronger_defaults": stronger_defaults,
-        "stronger_on_birds": stronger_on_birds,
-        "unnormalised": unnormalised,
-        "birds_448": lambda: headline(448),
-        "gpu": reproduction.on_a_gpu,
+        "reproduction": joined(flowers, birds),
+        "headline": joined(fast_on_flowers, fast_on_critters, fast_on_birds),
+        "priors": joined(priors_on_flowers, priors_on_critters, priors_on_birds),
+        **{study.__name__: study for study in alone},
+        "best": lambda: best(results),
+        "birds_448": lambda: fast_on_birds(448),
+        "check": to_check,
+        "gpu": on_a_gpu,
     }

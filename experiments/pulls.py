@@ -8,22 +8,20 @@ from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import pandas as pd
 import torch
 
 import pdisco
-from experiments import RESULTS, claim
+from experiments import RESULTS, plan
 from pdisco import Config
-from pdisco._support import files, retired
-from pdisco.features import hardware
-from pdisco.model import assign, similarity
+from pdisco._support import files
+from pdisco.model import similarity
 from pdisco.objective import Batch, Objective
 from pdisco.storage import runs
 from pdisco.teaching.chapters import PULLS
-from pdisco.training import trainer
-from pdisco.training.batches import Plan
+from pdisco.training.batches import Feed, Plan
+from pdisco.training.trainer import Trainer
 
 EPOCHS, SEEDS = 4, 3
 
@@ -33,33 +31,28 @@ def measure(objective: Objective, batch: Batch) -> dict[str, float]:
     head = objective.head
     b = head.prototypes.new_zeros((), requires_grad=True)
     is_part = torch.arange(head.parts + 1, device=b.device)[:, None, None] < head.parts
-    areas = []
-
-    def maps(z: torch.Tensor) -> torch.Tensor:
-        logits = similarity(z, head.prototypes.detach())
-        areas.append(100 * float((logits.argmax(1) < head.parts).float().mean()))
-        return assign(logits + b * is_part, head.gumbel)
-
-    with torch.random.fork_rng(), patch.object(head, "maps", maps):
-        losses = objective(batch)
+    logits = [similarity(z, head.prototypes.detach()) for z in (batch.x, batch.warped_x)]
+    area = 100 * float((logits[0].argmax(1) < head.parts).float().mean())
+    with torch.random.fork_rng():
+        losses = objective(batch, [each + b * is_part for each in logits])
     slopes = {name: torch.autograd.grad(x, b, retain_graph=True)[0] for name, x in losses.items()}
     pulls = {name: -objective.weights[name] * float(slope) for name, slope in slopes.items()}
-    return {"area": areas[0]} | pulls
+    return {"area": area} | pulls
 
 
 def trace(config: Config) -> pd.DataFrame:
     """A row for each step."""
-    dataset, accelerator = pdisco.data.load(config.dataset), hardware.accelerator(config)
-    model = trainer.build_model(config, dataset.classes)
-    _, batches = retired.prepare(model, config, dataset, accelerator)
-    objective, rows = trainer.make_objective(model, config), []
+    trainer = Trainer.of([config], feed := Feed(config, pdisco.data.load(config.dataset)))
+    learner, rows = trainer.runs[0].best, []
 
     def measured(plans: list[Plan]) -> Iterator[Batch]:
-        for batch in batches(plans):
-            rows.append(measure(objective, batch))
+        for batch in feed.batches(plans):
+            with learner.noise:
+                rows.append(measure(learner.objective, batch))
             yield batch
 
-    list(retired.fit(model, measured, len(dataset.splits(config.split)[0]), config, accelerator))
+    trainer.batches = measured
+    list(trainer.epochs())
     return pd.DataFrame(rows).rename_axis("step").reset_index()
 
 
@@ -67,9 +60,7 @@ def record(results: Path) -> None:
     traces = []
     for seed, modulation in product(range(SEEDS), ("joint", "per_part")):
         labels: dict[str, Any] = {"modulation": modulation, "seed": seed}
-        traces.append(
-            trace(Config(**claim.ON_VALIDATION, **labels, epochs=EPOCHS)).assign(**labels)
-        )
+        traces.append(trace(Config(**plan.ON_VALIDATION, **labels, epochs=EPOCHS)).assign(**labels))
     # The modulation chapter also runs outside a clone, so the package carries this table.
     path = PULLS if results.resolve() == RESULTS.resolve() else results / PULLS.name
     table = pd.concat(traces).round(4).to_csv(index=False)

@@ -1,7 +1,7 @@
 """A row for each run in runs.jsonl: its settings, method version, data, commit and metrics."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ import pdisco
 from experiments import RESULTS
 from pdisco import Config
 from pdisco._support import files
-from pdisco._support.progress import say
+from pdisco._support.progress import quiet, say
 from pdisco.scoring import over_seeds
 from pdisco.storage import identity
 from pdisco.training import comparison
@@ -36,21 +36,17 @@ class Experiment(NamedTuple):
         return _key(self.config, identity.stamp(self.config), self.scoring)
 
 
-def variants(
-    factor: str, changes: comparison.Variants, seeds: int, labels: dict[str, Any], **settings: Any
-) -> Iterator[Experiment]:
-    """The runs of `pdisco.compare(changes, seeds, **settings)`, with their name under `factor`."""
-    for name, config in comparison.expand(changes, seeds, **settings):
-        yield Experiment(labels | {factor: name}, config)
-
-
 def _key(config: Config, code: dict[str, Any], scoring: dict[str, Any] | None) -> str:
     return files.digest(identity.identity(config, code), scoring and sorted(scoring.items()))
 
 
 def key_of(row: Row) -> str:
-    config = identity.stored_config(row["settings"])
-    return _key(config, identity.stored_stamp(row), row["scoring"])
+    config, code = identity.stored_config(row["settings"]), identity.stored_stamp(row)
+    if (config.recipe, code["method_version"]) == ("fast", 1):
+        # For the same settings, version 2 differs only in what the precision `auto` comes to.
+        precision = "no" if config.mixed_precision == "auto" else config.mixed_precision
+        config, code = config.replace(mixed_precision=precision), code | {"method_version": 2}
+    return _key(config, code, row["scoring"])
 
 
 def read(results: Path = RESULTS) -> dict[tuple[str, str], Row]:
@@ -65,38 +61,40 @@ def train(config: Config) -> pdisco.Run:
 
 def record(experiments: Iterable[Experiment], results: Path = RESULTS) -> None:
     """Run what has no row for today's data. Several processes may work on one list at once."""
-    trainer = comparison.Runs(RUNS)
+    runs = comparison.Runs(RUNS)
 
     def lacking(among: Iterable[Experiment]) -> list[Experiment]:
         rows, unique = read(results), {experiment.key: experiment for experiment in among}
-        data = trainer.about_the_data
+        data = runs.about_the_data
         return [e for key, e in unique.items() if (key, data(e.config)[0]) not in rows]
 
     planned = lacking(experiments)
-    for group in trainer.in_groups(experiment.config for experiment in planned):
+    for group in runs.in_groups(experiment.config for experiment in planned):
         with ExitStack() as held:
             ours = set()
-            for name in {trainer.run_of(config).folder.name for config in group}:
+            for name in {runs.run_of(config).folder.name for config in group}:
                 with suppress(Timeout):
                     held.enter_context(files.locked(RUNS / f"{name}.lock", timeout=0))
                     ours.add(name)
-            mine = [config for config in group if trainer.run_of(config).folder.name in ours]
+            mine = [config for config in group if runs.run_of(config).folder.name in ours]
             due = lacking(experiment for experiment in planned if experiment.config in mine)
-            trainer.fit_together([experiment.config for experiment in due])
+            runs.fit_together([experiment.config for experiment in due])
             for experiment in due:
-                say(f"\n{experiment.labels}, seed {experiment.config.seed}")
-                _append(results / ROWS, make_row(experiment, trainer))
+                say(f"{experiment.labels}, seed {experiment.config.seed}")
+                with quiet():
+                    _append(results / ROWS, make_row(experiment, runs))
 
 
-def make_row(experiment: Experiment, trainer: comparison.Runs) -> Row:
+def make_row(experiment: Experiment, runs: comparison.Runs) -> Row:
     _, config, scoring = experiment
-    run = trainer.train(config)
+    run = runs.train(config)
     metrics = run.metrics
     if scoring:
         metrics = pdisco.evaluate(run.folder, config.dataset, data_dir=config.data_dir, **scoring)
-    data, classes = trainer.about_the_data(config)
+    data, classes = runs.about_the_data(config)
     row: Row = {"settings": config.essence, "scoring": scoring, "metrics": metrics}
     row |= {name: run.provenance[name] for name in ("commit", "device", "wall_seconds")}
+    row["precision"] = run.precision
     row["loss"] = round(run.history.total.iloc[-1], 4) if config.epochs else None
     return row | {"data": data, "classes": classes} | identity.stamp(config)
 
@@ -136,7 +134,3 @@ def table(experiments: Iterable[Experiment], results: Path = RESULTS) -> pd.Data
 
 def device_of(experiments: Iterable[Experiment]) -> str:
     return " or ".join(sorted({row["device"] for _, row in matched(experiments, RESULTS)}))
-
-
-def published() -> pd.DataFrame:
-    return pd.read_csv(RESULTS / "published.csv")

@@ -1,8 +1,13 @@
 """Data sets that are cut from others."""
 
+import io
 from dataclasses import replace
 
+import numpy as np
+from PIL import Image, ImageDraw
+
 import pdisco
+from pdisco._support import files
 from pdisco.data import Dataset, Sample
 
 CLASSES, PHOTOS_EACH = 5, 20
@@ -26,7 +31,7 @@ def hundred_birds() -> Dataset:
 
     def by_class(samples: list[Sample]) -> list[list[Sample]]:
         return [
-            [Sample(s.path, new, None, s.keypoints, s.box) for s in samples if s.label == old]
+            [replace(s, label=new) for s in samples if s.label == old]
             for new, old in enumerate(labels)
         ]
 
@@ -35,3 +40,33 @@ def hundred_birds() -> Dataset:
     test = [sample for group in by_class(cub.test) for sample in group]
     classes = [cub.classes[label] for label in labels]
     return Dataset("hundred birds", classes, train, val, test, pairs=cub.pairs)
+
+
+def forty_unlabelled_birds() -> Dataset:
+    """Eight training photos of each of those flycatchers, with their classes withheld."""
+    birds = hundred_birds()
+    train = [s for i, s in enumerate(birds.train) if i % PHOTOS_EACH < 8]
+    few = replace(birds, name="forty birds", classes=[], train=train)
+    return few.with_samples(lambda samples: [replace(s, label=0) for s in samples])
+
+
+def critters_at_a_feeder() -> Dataset:
+    """Critters on a large round table, as a camera trap would show them. It misleads the split."""
+    critters = pdisco.data.load("critters")
+    few = replace(critters, name="feeder", train=critters.train[:96], test=critters.test[:48])
+    return few.with_samples(lambda samples: [_on_a_table(sample) for sample in samples])
+
+
+def _on_a_table(sample: Sample) -> Sample:
+    path = files.cache_dir() / "feeder" / f"{sample.digest}.png"
+    if not path.exists():
+        assert sample.mask
+        photo = sample.open()
+        scene, middle = photo.copy(), (photo.width / 2, photo.height / 2)
+        for ring, share in enumerate(np.linspace(0.46, 0.04, 8)):
+            wood = ("#d9c29a", "#c9ab7c")[ring % 2]
+            ImageDraw.Draw(scene).circle(middle, share * photo.width, wood, "#6b4f2a", 2)
+        scene.paste(photo, mask=Image.fromarray(np.asarray(sample.mask.open()) > 0))
+        scene.save(encoded := io.BytesIO(), "PNG")
+        files.write(path, encoded.getvalue())
+    return replace(sample, path=path)

@@ -8,7 +8,18 @@ from IPython.display import HTML, display
 from pdisco.scoring.over_seeds import interval, paired, signed
 from pdisco.teaching.chapters import tell
 
-__all__ = ["NAMES", "interval", "measured", "paired", "show", "signed", "summary", "tell", "where"]
+__all__ = [
+    "NAMES",
+    "interval",
+    "main_metric",
+    "measured",
+    "paired",
+    "show",
+    "signed",
+    "summary",
+    "tell",
+    "where",
+]
 
 NAMES = {
     "top1": "top-1",
@@ -16,7 +27,7 @@ NAMES = {
     "nmi": "NMI",
     "ari": "ARI",
     "keypoint_error": "keypoint error",
-    "on_object": "share of a part on the object",
+    "on_object": "on the object",
     "part_iou": "mean IoU of the true parts",
     "keypoints_on_parts": "keypoints on a part",
     "covered": "share of the photo",
@@ -31,6 +42,11 @@ NAMES = {
 
 def where(rows: pd.DataFrame, **labels: object) -> pd.DataFrame:
     return rows[(rows[list(labels)] == pd.Series(labels)).all(axis=1)] if len(rows) else rows
+
+
+def main_metric(rows: pd.DataFrame) -> str:
+    """The metric by which a data set's parts are judged, as far as it has ground truth."""
+    return next(m for m in ("nmi", "foreground_iou", "top1", "area") if m in rows.dropna(axis=1))
 
 
 def measured(rows: pd.DataFrame, metrics: Sequence[str]) -> list[str]:

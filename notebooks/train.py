@@ -28,9 +28,9 @@
 #
 # The *recipe* fills in whatever is left at `None`.
 #
-# - `fast` is ours, and runs below. It starts from k-means and trains for seconds.
-# - `frozen` is the paper's training from a random start, with the backbone frozen. It is the one
-#   that [you watched](emergence.ipynb), and the one to take if you want to see the losses work.
+# - `fast` is ours, and runs below: the paper's losses with [two of our own](anchor.ipynb), on a
+#   small backbone.
+# - `frozen` is the paper's training, with the backbone frozen. [You watched it](emergence.ipynb).
 # - `paper` also trains a little of the backbone, and wants a GPU.
 #
 # A *view* is a cropped or warped copy of a photo. The first two recipes send each view through the
@@ -54,7 +54,10 @@ freeze_backbone = None
 image_size = None
 views = None
 pairs = None
+view_seed = None
+augment = None
 prototype_start = None
+starts = None
 modulation = None
 gumbel = None
 part_dropout = None
@@ -68,7 +71,12 @@ background_presence_weight = None
 foreground_presence_weight = None
 orthogonality_weight = None
 equivariance_weight = None
+anchor_weight = None
+photo_presence_weight = None
 prior_weight = None
+photo_presence_window = None
+extra_loss = None
+extra_loss_weight = None
 
 # The optimiser
 epochs = None
@@ -103,15 +111,12 @@ import html
 import pandas as pd
 
 from pdisco.display import figures
-from pdisco.teaching.chapters import source
-from pdisco.teaching.chapters import tell
 from pdisco.objective import Objective
 from pdisco.scoring import accuracy
 from pdisco.teaching import demos
-from pdisco.training.run import check
-from pdisco._support import retired
+from pdisco.teaching.chapters import source, tell
 from pdisco.training import trainer
-from pdisco.training.run import movement
+from pdisco.training.run import check, movement
 
 check(config)
 figures.use_style()
@@ -135,44 +140,58 @@ figures.show(
 # %% [markdown]
 # ## The start
 #
-# The paper starts its prototypes at random. `fast` takes a short cut: it clusters the patches of
-# some training photos, as in [the first chapter](features.ipynb), and uses no labels to do so.
-#
-# 1. Two clusters split object from background. The one at the rim of the photos is the background.
-# 2. K-means divides the object's patches into K clusters.
-# 3. We solve for prototypes whose maps come as near to those clusters as they can.
+# The paper starts its prototypes at random. `fast` first looks at the patches of some training
+# photos, and at no labels. Two clusters *split* them into object and background, as in
+# [the first chapter](features.ipynb). The background's prototype starts at the one. Every part's
+# starts at the other, with a small random nudge, so only the losses can tell the parts apart.
 
 # %% tags=["remove-input", "remove-stderr"]
-if config.dataset == "critters" and config.prototype_start == "kmeans":
+if config.dataset == "critters" and config.prototype_start == "split":
     figures.show(
-        demos.kmeans_steps(config, data),
-        "The three steps of the k-means start, on a few photos. No loss has acted yet. The run "
-        "below clusters more photos, and may number its parts otherwise.",
-        alt="Creatures in three rows: cut out from the background, divided into clusters, and "
-        "under the maps of the prototypes, which look much like the clusters.",
+        demos.split_steps(config, data),
+        "The split, from background (blue) to object (yellow), and the start that is made of it. "
+        "In the last row, a patch has the mix of its parts' colours.",
+        alt="Creatures, above their silhouettes in yellow, above the same in muddy colours.",
     )
 
 # %% [markdown]
 # ## One step
 #
 # A step shows the model a batch of photos $x$ and a warped copy $Tx$ of each. The objective turns
-# them into the losses $\mathcal{L}_n$ of the earlier chapters.
+# them into the losses $\mathcal{L}_n$ of the earlier chapters. Each loss is a function, and is handed
+# the tensors that its parameters name.
 
 # %% tags=["remove-input"]
 source(Objective.forward)
 
 # %% [markdown]
-# The step then descends their weighted sum:
+# A *learner* is one model with its objective and its optimiser. It adds the losses up:
 #
 # $$\mathcal{L} = \sum_n \lambda_n \mathcal{L}_n \tag{15}$$
 
 # %% tags=["remove-input"]
-source(retired.train_step, trainer.descend)
+source(trainer.Learner.loss)
 
 # %% [markdown]
-# A batch comes in one piece, unless `accumulation` cuts it up to save memory. The rest of training
-# is a loop around this step, which halves the learning rates now and then. These are the weights
-# $\lambda_n$ of this run.
+# The trainer shows each batch to any number of learners, and each then descends its own sum. Here
+# they are a few *starts* of one run; in a comparison they are also its variants. On a CPU they
+# share one product of the features with all their prototypes, which changes nothing but the time.
+
+# %% tags=["remove-input"]
+source(trainer.Trainer.step, trainer.descend)
+
+# %% [markdown]
+# ## The epochs
+#
+# The rest is a loop around that step. An epoch plans its batches from the seed, and each learner
+# begins it by halving its rates if that is due. A run is a *contest* between its starts: after a
+# quarter of the epochs, only the one with the lowest loss goes on.
+
+# %% tags=["remove-input"]
+source(trainer.Trainer.epochs, trainer.Contest.end_epoch)
+
+# %% [markdown]
+# These are the weights $\lambda_n$ of this run. The anchor and photo presence are ours.
 
 # %%
 pd.Series(config.loss_weights, name="weight").to_frame()
@@ -224,8 +243,8 @@ tell(movement(run))
 # ## The parts
 #
 # These photos were not trained on, and are taken at even steps through the classes. Does a colour
-# mean the same thing from one photo to the next? Does the dark background keep off the object? And
-# can you tell the last row from the one above it?
+# mean the same thing from one photo to the next? Does the dark background keep off the object? The
+# row above the last is what training began with.
 
 # %% tags=["hide-input"]
 figures.show(
@@ -252,9 +271,8 @@ if len(accuracies) > 1:
 # %% [markdown]
 # ## Recap
 #
-# Training is one short step, repeated. But in the `fast` recipe the parts are the work of the
-# backbone and the k-means start. Its prototypes learn so slowly that the losses only trim them, and
-# what training adds is the classifier. With `recipe=frozen`, the losses do all of the work.
+# Training is one short step, repeated. In `fast`, where the object ends is the work of the split,
+# which is ours. How it divides into parts is the work of the losses.
 #
 # The run folder now holds the model. [`pdisco.load`](../book/manual/api.md) opens it,
 # [`pdisco.explore`](explore.ipynb) lets you poke at it, and

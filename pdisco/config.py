@@ -52,7 +52,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     "paper": PAPER,
 }
 FOR_BIRDS = {
-    "fast": {"image_size": 448},
+    "fast": {"image_size": 448, "photo_presence_window": 3},
     "frozen": {"image_size": 518, "batch_size": 32},
     "paper": {"image_size": 518, "batch_size": 32},
 }
@@ -100,7 +100,8 @@ class Config(BaseModel):
     match: str | None = _setting(None, "an older run, whose parts' numbers and names to take over")
 
     backbone: Name = _setting(
-        "facebook/dinov2-small", "a DINOv2, a ViT or a CNN of timm, or module:function of your own"
+        "facebook/dinov2-with-registers-small",
+        "a DINOv2, a ViT or a CNN of timm, or module:function of your own",
     )
     freeze_backbone: bool = _setting(True, "false trains a ViT's tokens and positions, or a CNN")
     image_size: int = _setting(224, "side of the input in pixels", ge=1, le=2048)
@@ -111,42 +112,45 @@ class Config(BaseModel):
         None, "module:function of a photo and a size, in place of the paper's augmentation"
     )
     prototype_start: Literal["split", "kmeans", "random"] = _setting(
-        "kmeans", "all parts alike on the object, already clustered, or as in the paper"
+        "split", "all parts alike on the object, already clustered, or as in the paper"
     )
-    starts: Count = _setting(1, "starts to try under the anchor; the lowest loss goes on", le=32)
+    starts: Count = _setting(3, "starts to try under the anchor; the lowest loss goes on", le=32)
     modulation: Literal["per_part", "joint", "none"] = _setting(
-        "per_part", "as in the equations, as in the authors' code, or left out"
+        "joint", "as in the equations, as in the authors' code, or left out"
     )
     gumbel: bool = _setting(True, "add Gumbel noise to the maps in training")
     part_dropout: float = _setting(0.3, "chance that a part is hidden in training", ge=0, lt=1)
 
     classification_weight: Weight = _loss(1.0, "weight of the cross-entropy")
-    total_variation_weight: Weight = _loss(0.2, "weight of the prior, where it is tv")
+    total_variation_weight: Weight = _loss(1.0, "weight of the prior, where it is tv")
     concentration_weight: Weight = _loss(1000.0, "the same, where it is concentration")
-    entropy_weight: Weight = _loss(0.2, "weight of the entropy loss")
+    entropy_weight: Weight = _loss(1.0, "weight of the entropy loss")
     background_presence_weight: Weight = _loss(2.0, "weight of the background's presence")
     foreground_presence_weight: Weight = _loss(1.0, "weight of the parts' presence")
     orthogonality_weight: Weight = _loss(1.0, "weight of the orthogonality loss")
-    equivariance_weight: Weight = _loss(1.0, "weight of the equivariance loss")
-    anchor_weight: Weight = _loss(0.0, "weight of our anchor, which holds the object's edge")
-    photo_presence_weight: Weight = _loss(0.0, "weight of our loss for each part in each photo")
-    photo_presence_window: Count = _setting(1, "side of the patches that it asks for", le=4)
+    equivariance_weight: Weight = _loss(3.0, "weight of the equivariance loss")
+    anchor_weight: Weight = _loss(1.0, "weight of our anchor, which holds the object's edge")
+    photo_presence_weight: Weight = _loss(3.0, "weight of our loss for each part in each photo")
+    photo_presence_window: Count = _setting(
+        2, "side, in patches, of the window that it asks for", le=4
+    )
     prior_weight: Weight = _setting(1.0, "weight of your own prior, or a factor on a built-in one")
     extra_loss: SkipValidation[str | None] = _setting(None, "module:function, a loss to add")
     extra_loss_weight: Weight = _setting(1.0, "its weight")
 
-    epochs: int = _setting(4, "passes over the training photos; 0 scores the start alone", ge=0)
-    batch_size: Count = _setting(16, "photos in a step, over all processes and accumulation")
-    min_steps: Count = _setting(48, "an epoch repeats a small data set up to this many steps")
+    epochs: int = _setting(8, "passes over the training photos; 0 scores the start alone", ge=0)
+    batch_size: Count = _setting(32, "photos in a step, over all processes and accumulation")
+    min_steps: Count = _setting(32, "an epoch repeats a small data set up to this many steps")
     backbone_lr: Weight = _setting(1e-6, "Adam's rate at batch 16; scaled by sqrt(batch_size/16)")
-    prototype_lr: Weight = _setting(1e-5, "the same for the prototypes")
+    prototype_lr: Weight = _setting(1e-3, "the same for the prototypes")
     head_lr: Weight = _setting(1e-2, "the same for the modulation and the classifier")
-    halve_every: Count = _setting(1, "epochs between halvings of the rates")
+    halve_every: Count = _setting(2, "epochs between halvings of the rates")
     clip_norm: float = _setting(2.0, "largest norm of the gradient", gt=0)
 
     device: Literal["auto", "cpu", "cuda", "mps"] = _setting("auto", "auto takes a GPU if any")
     mixed_precision: Literal["auto", "no", "fp16", "bf16"] = _setting(
-        "auto", "for the backbone; auto is bf16 or fp16 for paper on CUDA, and no otherwise"
+        "auto",
+        "for the backbone; auto is bf16 in fast on hardware for it, and half in paper on CUDA",
     )
     accumulation: Count = _setting(1, "pieces that a batch is cut into, to save memory")
     processes: Count = _setting(1, "processes to start on this machine, one for each GPU")
@@ -279,6 +283,8 @@ def _as_meant(name: str, value: Any) -> Any:
         return "no" if name == "mixed_precision" and not value else str(value).lower()
     if name in ("prior", "modulation") and isinstance(value, str) and value == "None":
         return "none"
+    if name in ("augment", "extra_loss") and isinstance(value, str) and value == "None":
+        return None
     if name == "match" and isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, Path):

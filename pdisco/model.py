@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.utils import _pytree
 
 __all__ = [
     "EPSILON", "Head", "Modulation", "ModulationKind", "Output", "PDiscoFormer", "assign",
@@ -27,6 +28,10 @@ class Output(NamedTuple):
     maps: Tensor
     vectors: Tensor
     logits: Tensor
+
+
+# `torch.export.save` stores only tuples that it knows by name.
+_pytree._register_namedtuple(Output, serialized_type_name="pdisco.model.Output")
 
 
 def similarity(z: Tensor, prototypes: Tensor) -> Tensor:

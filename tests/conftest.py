@@ -1,4 +1,6 @@
+import importlib
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -32,6 +34,29 @@ def _in_a_temporary_folder(tmp_path, monkeypatch):
 def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("PDISCO_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+@pytest.fixture
+def module():
+    """Write Python files in the current folder, as a new process would find them."""
+    before, written = list(sys.path), set()
+
+    def forget():
+        for name in [name for name in sys.modules if name.partition(".")[0] in written]:
+            del sys.modules[name]
+        for stale in list(Path().rglob("*.pyc")):
+            stale.unlink()
+        importlib.invalidate_caches()
+
+    def write(source, name="mine"):
+        written.add(name.partition("/")[0])
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(f"{name}.py").write_text(f"from pdisco import losses\n{source}\n")
+        forget()
+
+    yield write
+    sys.path[:] = before
+    forget()
 
 
 @pytest.fixture

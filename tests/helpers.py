@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 import time
@@ -11,7 +12,7 @@ ROOT = Path(__file__).parent.parent
 REFERENCE = ROOT / "tests" / "reference"
 BIN = Path(sys.executable).parent
 HUB = os.environ.get("PDISCO_TEST_HUB") == "1"
-TINY = {"backbone": "random/tiny", "image_size": 56, "device": "cpu"}
+TINY = {"backbone": "random/tiny", "image_size": 56, "device": "cpu", "mixed_precision": "no"}
 TINY |= {"epochs": 3, "batch_size": 8, "min_steps": 1}
 PATIENCE = 600  # Seconds; only a hang should reach it.
 
@@ -60,3 +61,26 @@ def same_weights(*folders):
 
     first, second = (load_file(Path(folder) / "model.safetensors") for folder in folders)
     return first.keys() == second.keys() and all(first[k].equal(second[k]) for k in first)
+
+
+def train(photos, **settings):
+    import pdisco
+
+    return pdisco.train(figures=False, **{"dataset": photos} | TINY | settings)
+
+
+def trainer_of(model, batches, photos, config):
+    """For a model and batches that a test has made itself."""
+    from pdisco.training.trainer import Contest, Learner, Trainer
+
+    return Trainer([Contest([Learner(model, config)])], batches, photos)
+
+
+def history_of(trainer):
+    *_, (run,) = trainer.epochs()
+    return run.best.history
+
+
+def python_blocks(page):
+    text = (ROOT / "book" / "manual" / f"{page}.md").read_text("utf-8")
+    return re.findall(r"```python\n(.*?)```", text, re.DOTALL)

@@ -9,11 +9,10 @@ from torchvision import transforms
 from torchvision.transforms.functional import affine
 
 import pdisco
-from helpers import REFERENCE, picture
+from helpers import REFERENCE, history_of, picture, trainer_of
 from pdisco import Config, objective, warps
-from pdisco._support import retired
 from pdisco.data import views
-from pdisco.features import backbones, hardware
+from pdisco.features import backbones
 from pdisco.features.backbones import DINOV2
 
 STEPS, SIZE = np.load(REFERENCE / "steps" / "steps.npz"), 112
@@ -38,8 +37,8 @@ def three_steps(case):
         x, t = pixels / 64 - 2, t.repeat(4, 1, 1)
         return [objective.Batch(x, warps.warp(x, t), t, labels)]
 
-    *_, last = retired.fit(model, batches, 4, config, hardware.accelerator(config))
-    return model, np.array([[row[n] for n in STEPS["loss_names"]] for row in last["history"]])
+    history = history_of(trainer_of(model, batches, 4, config))
+    return model, np.array([[row[n] for n in STEPS["loss_names"]] for row in history])
 
 
 @pytest.mark.parametrize("case", ["unshifted", "shifted"])

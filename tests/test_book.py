@@ -41,9 +41,11 @@ FAULTS = {
     })""",
     "a short name is broken": """[...document.querySelectorAll('article td .pre')].filter(name =>
         name.textContent.length < 20 && name.getClientRects().length > 1)""",
-    "a shrunk figure does not open": """[...document.querySelectorAll('article figure img')]
-        .filter(image => image.clientWidth < 0.7 * image.naturalWidth
-            && !image.nextElementSibling?.matches('.zoom:not([hidden])'))""",
+    "a figure's text is under 8.5 px": """[...document.querySelectorAll('article figure img')]
+        .filter(image => 15 * image.clientWidth / image.naturalWidth < 8.5).map(i => i.parentNode
+        .parentNode.lastChild)""",
+    "an equation or a command needs a swipe": """[...document.querySelectorAll(
+        'article div.math, article pre')].filter(box => box.scrollWidth > box.clientWidth + 1)""",
 }
 
 pytestmark = pytest.mark.hub
@@ -89,11 +91,30 @@ def test_a_page_is_whole(book, tab, name):
             assert target.exists()
             assert not link.fragment or f'id="{unquote(link.fragment)}"' in target.read_text()
 
-    tab.set_viewport_size(PHONE)
+    assert "in a clone of pdisco" not in tab.locator("article").first.inner_text()
+    visit(tab, book, name, on_a_phone=True)
     tab.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
     assert tab.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
-    for fault, finder in FAULTS.items():
-        assert not tab.evaluate(f"{finder}.map(node => node.outerHTML.slice(0, 200))"), fault
+    found = {
+        n: tab.evaluate(f"{js}.map(x => x.textContent.slice(0, 80))") for n, js in FAULTS.items()
+    }
+    assert not {fault: where for fault, where in found.items() if where}
+
+
+@pytest.mark.parametrize(
+    ("words", "page"),
+    [("own photos", "photos"), ("measurements", "photos"), ("custom dataset", "extending")],
+)
+def test_a_search_puts_the_right_page_first(book, tab, words, page):
+    tab.goto(f"{(book / 'search.html').as_uri()}?q={words}")
+    assert f"manual/{page}.html" in tab.locator("ul.search li a").first.get_attribute("href")
+
+
+def test_links_from_the_manual_land_on_a_section_of_the_results(book):
+    pages = [page.read_text("utf-8") for page in (book / "book" / "manual").glob("*.html")]
+    articles = "".join(re.search("<article.*</article>", page, re.DOTALL)[0] for page in pages)
+    assert "results.html#" in articles
+    assert 'results.html"' not in articles
 
 
 def test_the_explorer_works_in_the_book(book, tab, try_each_control):

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import huggingface_hub
 import jupytext
 import nbformat
 import pytest
@@ -17,9 +18,11 @@ from helpers import BIN, PATIENCE, ROOT, TINY, environment, picture, wait_for, w
 from pdisco import PdiscoError
 from pdisco.data import views
 from pdisco.display.explorer import Explorer, Reading
+from pdisco.features import backbones
 from pdisco.features.cache import of_whole_photo
 from pdisco.storage import weights
 
+pytestmark = pytest.mark.slow
 MARKUP = "<img src=x onerror=alert(1)>"
 expect.set_options(timeout=120_000)
 
@@ -81,6 +84,9 @@ def test_ticks_last_a_click_pins_and_no_parts_rank_no_classes(static):
     canvas.click(position={"x": 5, "y": 5})
     canvas.hover(position={"x": 200, "y": 200})
     expect(readout).to_contain_text("Row 1, column 1, pinned")
+    static.locator("[name=opacity]").press("Escape")
+    expect(readout).not_to_contain_text("pinned")
+    canvas.click(position={"x": 5, "y": 5})
     canvas.click(position={"x": 5, "y": 5})
     canvas.hover(position={"x": 200, "y": 200})
     expect(readout).not_to_contain_text("Row 1,")
@@ -102,6 +108,28 @@ def test_any_error_is_told_and_a_path_is_not_sought_on_the_hub(run, monkeypatch)
     monkeypatch.setattr(weights, "load", lambda _: 1 / 0)
     explorer._receive(None, {"open": "mine"}, [])
     assert "mine could not be opened: ZeroDivisionError" in sent[-1]["status"]
+
+
+def test_on_a_phone_every_picture_and_probe_is_on_one_screen(static):
+    static.set_viewport_size({"width": 390, "height": 800})
+    static.locator("canvas").first.click()
+    boxes = [each.bounding_box() for each in static.locator("canvas, .readout").all()]
+    assert max(b["y"] + b["height"] for b in boxes) - min(b["y"] for b in boxes) < 500
+
+
+def test_a_renamed_run_is_listed_once(run):
+    explorer = pdisco.explore(shutil.copytree(run.folder, "mine"), picture())
+    pdisco.name("mine", {"head": 1})
+    explorer._receive(None, {"open": str(Path("mine").rename("better"))}, [])
+    (model,) = explorer.data["models"]
+    assert (model["name"], model["titles"][0]) == ("better", "head")
+
+
+@pytest.mark.hub
+def test_a_download_reports_its_progress(tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    backbones.download("facebook/dinov2-with-registers-small", (reports := []).append)
+    assert reports[-1].endswith("only this once: 88 of 88 MB")
 
 
 def test_saving_a_chapter_in_the_lab_leaves_its_script_alone(tmp_path):
@@ -213,5 +241,5 @@ def test_the_live_widget(browser, lab, run, marked_up, photos, try_each_control)
     expect(page.locator("#jp-main-statusbar")).not_to_contain_text("| Idle")
     expect(page.locator("#jp-main-statusbar")).to_contain_text("| Idle")
     open_folder("runs/myrun")
-    expect(status).to_contain_text("if it was restarted, run this cell again")
+    expect(status).to_contain_text("if it was restarted, choose Run > Run All Cells")
     page.close()

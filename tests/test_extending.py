@@ -1,9 +1,7 @@
 """A user's own prior, data set and callback, and comparing variants."""
 
 import functools
-import json
 import re
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,36 +10,17 @@ import pytest
 import torch
 from PIL import Image
 
+import helpers
 import pdisco
-from helpers import BIN, ROOT, TINY, call, flags, same_weights
+from helpers import BIN, TINY, call, flags, same_weights
 from pdisco import PdiscoError, losses
-from pdisco._support import own_code
 from pdisco.cli import main
 from pdisco.data import Dataset, Sample
 from pdisco.scoring import over_seeds
 from pdisco.training.trainer import Trainer
 
 QUICK = TINY | {"prototype_lr": 0.01}
-
-
-def train(photos, **settings):
-    return pdisco.train(figures=False, **{"dataset": photos} | QUICK | settings)
-
-
-@pytest.fixture
-def module():
-    """Write mine.py in the current folder, as a new process would find it."""
-
-    def write(source):
-        sys.modules.pop("mine", None)
-        Path("mine.py").write_text(f"from pdisco import losses\n{source}\n")
-        for stale in Path().glob("__pycache__/*"):
-            stale.unlink()
-
-    before = list(sys.path)
-    yield write
-    sys.path[:] = before
-    sys.modules.pop("mine", None)
+train = functools.partial(helpers.train, prototype_lr=0.01)
 
 
 def test_an_own_prior_takes_the_place_of_the_built_in_one(photos):
@@ -53,70 +32,6 @@ def test_an_own_prior_takes_the_place_of_the_built_in_one(photos):
     assert torch.allclose(own.model.head.prototypes, built_in.model.head.prototypes, atol=1e-4)
     assert same_weights(scaled.folder, built_in.folder)
     assert not same_weights(train(photos, prior="none").folder, own.folder)
-
-
-def test_an_edited_prior_is_another_run_and_opening_one_imports_nothing(photos, module, said):
-    module("def prior(maps): return losses.entropy(maps)")
-    first, fixed = train(photos, prior="mine:prior"), train(photos, prior="mine:prior", out="fixed")
-    said()
-    assert train(photos, prior=sys.modules["mine"].prior).folder == first.folder
-    assert "finished before" in said()
-    assert "losses.entropy" in json.loads(Path("fixed/config.json").read_bytes())["prior_source"]
-
-    module("def prior(maps): return losses.concentration(maps)")
-    assert train(photos, prior="mine:prior").folder != first.folder
-    with pytest.raises(PdiscoError, match="another source of mine:prior"):
-        train(photos, prior="mine:prior", out="fixed")
-
-    module("open('imported', 'w')")
-    assert pdisco.Run("fixed").config.prior == "mine:prior"
-    assert pdisco.evaluate("fixed", str(photos)) == fixed.metrics
-    assert pdisco.predict("fixed", photos / "red", "out").done == 10
-    assert not Path("imported").exists()
-
-
-def test_priors_with_the_same_text_are_told_apart():
-    def factory(power):
-        return lambda maps: (maps**power).mean()
-
-    class Power:
-        def __init__(self, power):
-            self.power = power
-
-        def __call__(self, maps):
-            return (maps**self.power).mean()
-
-    def typed(constant, helper):
-        exec(f"P = {constant}\ndef g(a): return a{helper}\ndef f(a): return g(a) * P", scope := {})
-        return scope["f"]
-
-    makers = [
-        factory,
-        Power,
-        lambda n: factory([n, 1]),
-        lambda n: type("Child", (type("Base", (), {"__call__": factory(n)}),), {})(),
-        lambda n: factory(torch.tensor(n)),
-        lambda n: functools.partial(losses.entropy, reduction=["sum", "mean"][n - 2]),
-        lambda n: typed(n, ".sum()"),
-        lambda n: typed(1, f".sum({n})"),
-    ]
-    for make in makers:
-        assert own_code.source_of(make(2)) == own_code.source_of(make(2))
-        assert own_code.source_of(make(2)) != own_code.source_of(make(3))
-
-
-def test_a_prior_that_counts_its_calls_stays_the_same_prior():
-    calls, log = 0, []
-
-    def warming_up(maps):
-        nonlocal calls
-        calls += 1
-        log.append(calls)
-        return min(1, calls / 10) * maps.var()
-
-    before = own_code.source_of(warming_up)
-    warming_up(torch.rand(3))
-    assert own_code.source_of(warming_up) == before
 
 
 @pytest.mark.parametrize("kind", ["jpg", "alpha.png", "palette.png"])
@@ -142,6 +57,9 @@ def test_a_mask_as_an_editor_saves_it(kind):
         ({"prior": lambda maps: maps.sum(1)}, "scalar tensor"),
         ({"prior": lambda maps: maps.mean().item()}, "scalar tensor"),
         ({"prior": lambda maps: maps.mean(), "processes": 2}, "Give prior as module:name"),
+        ({"extra_loss": lambda map: map.mean()}, "parameters are among maps"),
+        ({"backbone": torch.nn.Flatten()}, r"to features \(B, D, H, W\)"),
+        ({"recipe": "frozen", "augment": lambda image, size: image}, "augment"),
         ({"on_epoch": "print"}, "module:function"),
         ({"dataset": list(range(9999))}, "^dataset should be a name or a .*, not a list.$"),
         ({"dataset": "math:pi"}, "is a float, not a Dataset"),
@@ -216,8 +134,12 @@ def test_tensorboard_gets_the_losses_and_a_picture(photos):
     events = EventAccumulator(str(run.folder / "logs" / "pdisco")).Reload()
     assert [e.value for e in events.Scalars("entropy")] == pytest.approx(run.history.entropy)
     assert [e.step for e in events.Images("parts")] == [1, 2, 3]
+    train(photos, log_with="tensorboard", out=run.folder, overwrite=True, epochs=2)
+    events = EventAccumulator(str(run.folder / "logs" / "pdisco")).Reload()
+    assert [e.step for e in events.Scalars("entropy")] == [1, 2]
 
 
+@pytest.mark.slow
 def test_wandb_gets_them_too(photos, monkeypatch, tmp_path):
     monkeypatch.setenv("WANDB_MODE", "offline")
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
@@ -289,16 +211,114 @@ def test_a_bad_comparison_trains_nothing(photos, variants, options, message):
     assert not Path("runs").exists()
 
 
+@pytest.mark.slow
 def test_the_manuals_page_runs(photos, monkeypatch, module):
     """Every Python block of it, in order, with a tiny backbone under each call."""
-    page = (ROOT / "book" / "manual" / "extending.md").read_text("utf-8")
-    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    import onnxruntime
+
+    blocks = helpers.python_blocks("extending")
     assert len("".join(blocks[:2]).splitlines()) < 20
-    Path("compact.py").write_text(blocks[0])
+    module(blocks[0], "compact")
     Path("photos").symlink_to(photos)
     for name in ("train", "compare"):
         monkeypatch.setattr(pdisco, name, functools.partial(getattr(pdisco, name), **TINY))
     exec("\n".join(blocks[1:]), scope := {})
     nmi = scope["table"].query("metric == 'nmi'")
     assert (len(nmi), set(nmi.seeds)) == (4, {3})
-    assert nmi[["low", "high"]].notna().all(axis=None)
+    assert nmi[["low", "high"]].notna().all(axis=1).tolist() == [False, True, True, True]
+    assert {"total_variation", "extra_loss"} <= set(scope["with_loss"].history)
+
+    images = torch.randn(1, 3, 56, 56)
+    expected = scope["run"].model(images)
+    torch.testing.assert_close(torch.export.load("parts.pt2").module()(images), expected)
+    session = onnxruntime.InferenceSession("parts.onnx")
+    found = session.run(list(expected._fields), {session.get_inputs()[0].name: images.numpy()})
+    for ours, theirs in zip(expected, found, strict=True):
+        assert np.abs(ours.detach().numpy() - theirs).max() < 1e-4
+
+
+def test_the_plain_loop_saves_what_load_and_predict_open(photos):
+    (block,) = helpers.python_blocks("plain")
+    assert len([line for line in block.splitlines() if line]) <= 25
+    Path("photos").symlink_to(photos)
+    tiny = block.replace("facebook/dinov2-with-registers-small", "random/tiny")
+    torch.manual_seed(0)
+    exec(tiny.replace("224", "56"), scope := {})
+    x = scope["x"]
+    assert pdisco.load("mine.safetensors")(x).logits.equal(scope["model"].eval()(x).logits)
+    assert scope["loss"] < 6
+    assert main(["predict", "mine.safetensors", "photos/red", "--out", "out"]) == 0
+
+
+def test_an_extra_loss_gets_what_it_names_and_is_added(photos, said):
+    shapes = {}
+
+    def spy(maps, other_maps, vectors, logits, labels, features):
+        shapes.update({name: tuple(x.shape) for name, x in locals().items() if name != "shapes"})
+        return losses.entropy(maps)
+
+    extra = train(photos, extra_loss=spy, extra_loss_weight=0.5, starts=1)
+    assert re.search("Losses: .*total_variation × 1, .*extra_loss × 0.5", said())
+    assert list(shapes.values()) == [
+        *2 * [(8, 5, 4, 4)], (8, 5, 64), (8, 3), (8,), (8, 64, 4, 4)
+    ]  # fmt: skip
+    twin = train(photos, entropy_weight=1.5, starts=1)
+    assert extra.history.total.tolist() == pytest.approx(twin.history.total, rel=1e-3)
+
+
+def patches(seed=0):
+    torch.manual_seed(seed)
+    return torch.nn.Conv2d(3, 16, 14, stride=14)
+
+
+def test_a_backbone_of_ones_own_is_known_by_its_weights_and_never_run_unasked(photos, module):
+    first, second = (train(photos, backbone=patches(seed)) for seed in (0, 1))
+    assert not first.history.equals(second.history)
+    assert pdisco.evaluate(first, photos, backbone=patches()) == first.metrics
+    with pytest.raises(PdiscoError, match="does not have the weights"):
+        pdisco.load(first.folder, backbone=patches(1))
+
+    module("import torch\ndef net(): return torch.nn.Conv2d(3, 16, 14, stride=14)")
+    train(photos, backbone="mine:net", out="run")
+    assert main(["predict", "run", str(photos / "red"), "--out=o", "--backbone=mine:net"]) == 0
+    module("open('imported', 'w')")
+    for use in (pdisco.load, lambda run: pdisco.evaluate(run, photos)):
+        with pytest.raises(PdiscoError, match="give that as backbone"):
+            use("run")
+    assert not Path("imported").exists()
+
+
+def test_a_backbone_in_a_folder_of_timms(photos):
+    import timm
+
+    timm.models._hub.save_for_hf(timm.create_model("resnet10t"), "net", safe_serialization=True)
+    run = train(photos, backbone="local-dir:net", image_size=64)
+    assert pdisco.evaluate(run, photos) == run.metrics
+
+
+@pytest.mark.hub
+def test_a_backbone_on_the_hub(photos):
+    run = train(photos, backbone="hf-hub:timm/resnet18.a1_in1k", image_size=64)
+    assert pdisco.evaluate(run, photos) == run.metrics
+
+
+@pytest.mark.parametrize("recipe", ["frozen", "paper"])
+def test_an_augmentation_of_ones_own_gets_its_own_run_and_views(photos, recipe):
+    def flat(level):
+        return lambda image, size: torch.full((3, size, size), level)
+
+    runs = [train(photos, recipe=recipe, augment=f) for f in (None, flat(0.2), flat(0.9))]
+    assert len({run.folder for run in runs}) == len({run.history.total[1] for run in runs}) == 3
+    with pytest.raises(PdiscoError, match="augment needs recipe=frozen"):
+        train(photos, augment=flat(0.2))
+
+
+def test_seeds_that_all_score_the_same_give_no_interval(photos, said):
+    assert over_seeds.signed(pd.Series([2.0, 2.0, 2.0])) == "+2.0"
+    table = pdisco.compare({"a": {}, "b": {"on_epoch": None}}, 2, dataset=photos, **TINY)
+    assert table[["low", "high"]].isna().all(axis=None)
+    lines = said().partition("The mean")[0].splitlines()
+    assert [line[:10] for line in lines if ", seed " in line] == [
+        f"{name}, seed {seed}:" for name in "ab" for seed in (0, 1)
+    ]
+    assert not [line for line in lines if line.startswith("Epoch")]

@@ -13,15 +13,11 @@ from PIL import ImageFile
 from safetensors.torch import load_file
 
 import pdisco
-from helpers import REFERENCE, ROOT, TINY, call
+from helpers import REFERENCE, ROOT, TINY, call, train
 from pdisco import Config, PdiscoError, warps
 from pdisco.cli import main
 from pdisco.features import backbones
 from pdisco.training import processes
-
-
-def train(photos, **settings):
-    return pdisco.train(figures=False, **{"dataset": photos} | TINY | settings)
 
 
 def test_the_advised_correction_may_use_the_same_out(photos):

@@ -8,10 +8,10 @@ import torch
 import pdisco
 from helpers import TINY, same_weights
 from pdisco import Config, PdiscoError, losses, warps
-from pdisco._support import retired
 from pdisco.features import backbones, hardware
 from pdisco.features.cache import FeatureCache, Features
-from pdisco.training import forecast, trainer
+from pdisco.training import forecast
+from pdisco.training.batches import Feed
 
 CPU = torch.device("cpu")
 
@@ -57,8 +57,9 @@ def test_the_forecast_scales_what_it_timed(photos, empty_cache, monkeypatch, sai
 def test_a_step_takes_any_pair_of_a_photo_with_that_pairs_own_warp(photos):
     config = Config(**TINY | {"dataset": photos, "recipe": "frozen", "pairs": 3})
     dataset = pdisco.data.load(config.dataset)
-    model = trainer.build_model(config, dataset.classes)
-    _, batches = retired.prepare(model, config, dataset, hardware.accelerator(config))
+    feed = Feed(config, dataset)
+    feed.fill(hardware.accelerator(config))
+    batches = feed.batches
     order, used = list(range(23, -1, -1)), []
     for batch in batches([(order, seed) for seed in range(2)]):
         assert len(batch.t.unique(dim=0)) == 24
@@ -130,8 +131,9 @@ def test_a_run_says_how_far_the_parts_moved(photos, rate, could_act, said):
     run = train(photos, recipe="fast", prototype_lr=rate)
     message = said()
     assert (run.metrics["moved"] > 0) == could_act
-    assert f"{run.metrics['moved']:.1f}% of the foreground" in message
-    assert ("prior=tv could hardly act" in message) == ("recipe=frozen" in message) != could_act
+    assert f"moved {run.metrics['moved']:.1f}" in message
+    assert ("prior=tv could hardly act" in message) != could_act
+    assert "recipe=frozen" not in message
 
 
 def test_an_unfrozen_cnn_trains_its_batch_norm_and_a_frozen_one_does_not(photos):

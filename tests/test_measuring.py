@@ -4,12 +4,14 @@ import json
 import shutil
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from PIL import Image
 from pycocotools.coco import COCO
+from torchvision.datasets import CocoDetection, wrap_dataset_for_transforms_v2
 
 import pdisco
 from helpers import ROOT, picture
@@ -18,7 +20,7 @@ from pdisco.data import Sample, views
 from pdisco.data.colours import display_p3
 from pdisco.data.folder import folder_classes
 from pdisco.data.photos import open_photo
-from pdisco.display import figures
+from pdisco.display import figures, palette
 from pdisco.parts import flags, measure
 from pdisco.parts.flags import Experience
 from pdisco.parts.names import PartNames
@@ -106,6 +108,54 @@ def test_a_heic_may_name_its_colours_without_a_profile():
     assert colour_of("a.heic")[3:] == pytest.approx((54.3, 81, 70), abs=1.5)
 
 
+def test_adobe_rgb_that_only_exif_declares():
+    exif = Image.Exif()
+    exif.get_ifd(0x8769).update({0xA001: 0xFFFF, 0xA005: {1: "R03"}})
+    Image.new("RGB", (16, 16), (219, 0, 0)).save("a.jpg", exif=exif, quality=100)
+    assert colour_of("a.jpg")[3:] == pytest.approx((54.3, 81, 70), abs=1.5)
+
+
+def test_an_avif_may_name_its_colours_without_a_profile():
+    pixels = np.full((64, 64, 3), (234, 51, 35), np.uint8)
+    Path("a.avif").write_bytes(imagecodecs.avif_encode(pixels, 100, primaries=12, transfer=13))
+    assert colour_of("a.avif")[3:] == pytest.approx((54.3, 81, 70), abs=1.5)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+def test_a_linear_profile_is_applied_to_all_16_bits(name):
+    """A luminance of 0.5% is L* 4.5. Cut to 8 bits first, it would be 3.5."""
+    profile = imagecodecs.cms_profile("gray", gamma=1.0)
+    Image.fromarray(np.full((16, 16), 328, np.uint16)).save(name, icc_profile=profile)
+    assert colour_of(name)[3] == pytest.approx(4.5, abs=0.2)
+
+
+def test_a_photo_that_is_not_srgb_and_has_no_profile_is_flagged(run, said):
+    exif = Image.Exif()
+    exif.get_ifd(0x8769)[0xA001] = 0xFFFF
+    picture().save("a.jpg", exif=exif)
+    pdisco.predict(run, "a.jpg", "out")
+    assert "the colours of a.jpg are doubtful" in said()
+    assert pd.read_csv("out/parts.csv")["flags"].str.contains("doubtful colours").all()
+
+
+def test_the_run_folder_has_top1_with_its_interval_and_what_was_confused(run, photos):
+    test, model = pdisco.data.load(photos).test, run.model
+    said = figures.look(model, [sample.open() for sample in test]).logits.argmax(1)
+    expected = np.zeros((3, 3), int)
+    np.add.at(expected, ([sample.label for sample in test], said), 1)
+    assert (pd.read_csv(run.folder / "confusion.csv", index_col=0) == expected).all(axis=None)
+    whole = pd.read_csv(run.folder / "accuracy.csv", index_col=0).loc["all parts"]
+    assert (whole.accuracy, whole.photos) == pytest.approx((run.metrics["top1"], 6), abs=0.01)
+    assert whole.high - whole.low > 35
+
+
+def test_each_part_has_a_colour_of_its_own(run, photos):
+    assert len(np.unique(palette.colours(40), axis=0)) == 41
+    labels = palette.coloured(np.arange(5, dtype=np.uint8)[None], 4)
+    tinted = palette.overlay(Image.new("RGB", (5, 1), "grey"), labels)
+    assert len(set(map(tuple, np.asarray(tinted)[0]))) == 5
+
+
 def test_a_damaged_profile_leaves_the_colours_blank(run, said):
     picture().save("a.png", icc_profile=b"damaged")
     assert pdisco.predict(run, "a.png", "out").done == 1
@@ -121,6 +171,10 @@ def test_pycocotools_reads_back_the_same_pixels(run, photos, refine):
     coco = COCO("out/coco.json")
     assert {c["id"]: c["name"] for c in coco.cats.values()} == {1: "part1", 2: "two", 3: "part3"}
     assert len(coco.imgs) == 10
+    torchvisions = wrap_dataset_for_transforms_v2(
+        CocoDetection(photos / "red", "out/coco.json"), target_keys=["masks"]
+    )
+    assert torchvisions[0][1]["masks"].sum() == sum(a["area"] for a in coco.imgToAnns[1])
     for number, image in coco.imgs.items():
         labels = sum(coco.annToMask(a) * a["category_id"] for a in coco.imgToAnns[number])
         assert (labels == np.asarray(Image.open(f"out/masks/{image['file_name']}.png"))).all()

@@ -13,10 +13,11 @@ import torch
 from PIL import Image
 
 import pdisco
-from helpers import ROOT, TINY, flags, same_weights
+from helpers import ROOT, TINY, flags, same_weights, train
 from pdisco import PdiscoError
 from pdisco.cli import main
 from pdisco.config import RECIPES
+from pdisco.display import figures
 from pdisco.parts import names
 from pdisco.storage import weights
 from pdisco.training import comparison
@@ -130,6 +131,7 @@ def test_agreement_ignores_numbers_and_counts_the_foreground():
     assert names.agreement(maps(0, 0, 1, 2), maps(1, 2, 0, 2)) == pytest.approx(200 / 3)
 
 
+@pytest.mark.slow
 def test_the_manuals_path_runs(photos, monkeypatch, said):
     """Every command and Python block of it, in order, with a tiny backbone as the default."""
     page = (ROOT / "book" / "manual" / "photos.md").read_text("utf-8")
@@ -146,7 +148,29 @@ def test_the_manuals_path_runs(photos, monkeypatch, said):
     assert agreed.variant.tolist() == ["parts=3", "parts=4", "parts=6", "parts=8"]
     assert agreed["mean"].between(1, 100).all()
     assert Path("choosing/comparison.png").exists()
-    assert len(scope["wings"]) > 5
-    assert scope["wings"].lab_l.between(1, 100).all()
-    assert Path("wings.png").exists()
+    assert len(scope["bellies"]) > 5
+    assert scope["bellies"].lab_b.between(-128, 128).all()
+    assert Path("bellies.png").exists()
     assert pdisco.Run("runs/second").names.given == pdisco.Run("runs/first").names.given != {}
+
+
+def test_the_agreement_of_a_comparison_is_between_its_seeds(photos):
+    table = pdisco.compare({"a": {}}, 2, dataset=photos, prototype_start="random", **TINY)
+    test = figures.spread(pdisco.data.load(photos).test, 48)
+    maps = [
+        figures.look(pdisco.load(f), [s.open() for s in test]).maps for f in Path("runs").iterdir()
+    ]
+    (found,) = table.query("metric == 'agreement'")["mean"]
+    assert found == pytest.approx(names.agreement(*maps), abs=1)
+    assert found < 95
+
+
+def test_a_second_naming_of_a_copy_keeps_the_first(run):
+    pdisco.name(run, {"head": 1}, out="copy")
+    assert pdisco.name(run, {"tail": 2}, out="copy").keys() >= {"head", "tail"}
+
+
+def test_match_takes_over_names_given_since_under_any_spelling(mine, photos):
+    assert not train(photos, match="mine", out="new").names.given
+    pdisco.name(mine, {"head": 1})
+    assert train(photos, match="mine/", out="new").names.given == {"head": [1]}

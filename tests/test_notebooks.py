@@ -8,6 +8,7 @@ import re
 import shutil
 import subprocess
 from pathlib import Path
+from urllib.parse import unquote
 
 import jupytext
 import nbformat
@@ -21,6 +22,7 @@ from experiments.grid import Grid
 from helpers import BIN, PATIENCE, ROOT, TINY, call, environment
 from pdisco._support.papermill_engine import VALUES
 from pdisco.teaching import chapters
+from pdisco.training.trainer import Trainer
 
 NOTEBOOKS = ROOT / "notebooks"
 NAMES = sorted(path.stem for path in NOTEBOOKS.glob("*.py"))
@@ -93,6 +95,7 @@ def test_each_pair_is_in_step(name):
     assert not outputs(notebook)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in NAMES if name not in ("train", *METHOD)])
 def test_each_chapter_runs_without_data_sets_or_the_hub(name, monkeypatch):
     notebook = execute(name, monkeypatch, **TINY_HEADS.get(name, {}))
@@ -100,7 +103,9 @@ def test_each_chapter_runs_without_data_sets_or_the_hub(name, monkeypatch):
     assert not [o.text for o in outputs(notebook) if o.get("name") == "stderr"]
 
 
-@pytest.mark.parametrize("name", METHOD)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name != "maps")) for name in METHOD]
+)
 def test_a_method_chapter_runs_outside_the_clone_and_its_solutions_are_right(name, monkeypatch):
     notebook, cells = nbformat.read(NOTEBOOKS / f"{name}.ipynb", 4), []
     for cell, after in zip(notebook.cells, [*notebook.cells[1:], None], strict=True):
@@ -127,11 +132,13 @@ def test_a_wrong_answer_is_not_called_right():
 def test_only_chapters_that_say_so_need_the_clone(name):
     text = (NOTEBOOKS / f"{name}.py").read_text("utf-8")
     assert "sys.path" not in text
+    assert "_support" not in text
     assert (
         ("from experiments" in text) == ("find_recorded_runs()" in text) == ("in a clone" in text)
     )
 
 
+@pytest.mark.slow
 def test_the_ablation_runs_a_small_grid_and_skips_what_is_recorded(photos, monkeypatch):
     settings = TINY | {"epochs": 1, "parts": 2}
     asked = {"dataset": str(photos), "seeds": 2, "settings": settings}
@@ -143,7 +150,8 @@ def test_the_ablation_runs_a_small_grid_and_skips_what_is_recorded(photos, monke
     assert own.count("<figure>") == 4
     assert "The paper is right" in chapter
 
-    monkeypatch.setattr(pdisco, "train", lambda *_, **__: pytest.fail("trained again"))
+    shutil.rmtree("runs")
+    monkeypatch.setattr(Trainer, "step", lambda *_: pytest.fail("trained again"))
     records.record([*grid.priors(), *grid.sweep(), *grid.best()], Path("r"))
 
 
@@ -172,6 +180,7 @@ def test_papermill_needs_no_output_path_in_a_terminal(train_notebook, photos):
     assert shown(nbformat.read(folder / "train.ipynb", 4)).count("<figure>") == 3
 
 
+@pytest.mark.slow
 def test_papermill_keeps_the_source_with_piped_stdin(train_notebook, photos):
     command = [BIN / "papermill", train_notebook, *options(dataset=photos, out="here", **TINY)]
     result = call(*command, stdin=None, input="")
@@ -183,6 +192,7 @@ def test_papermill_keeps_the_source_with_piped_stdin(train_notebook, photos):
     "typed",
     [["-p", "prior", "None", "-p", "out", "2024_10"], ["-y", "{prior: None, out: 2024_10}"]],
 )
+@pytest.mark.slow
 def test_values_arrive_as_typed_and_a_pipe_gets_no_notebook(train_notebook, photos, typed):
     settings = options(dataset=photos, views="None", **TINY)
     result = call(BIN / "papermill", train_notebook, *typed, *settings)
@@ -190,11 +200,30 @@ def test_values_arrive_as_typed_and_a_pipe_gets_no_notebook(train_notebook, phot
     assert pdisco.Run("2024_10").config.prior == "none"
 
 
+@pytest.mark.slow
 def test_a_notebook_without_a_run_folder_is_kept_under_runs(photos):
-    variants = json.dumps({"variants": {"a": {}}, "settings": TINY | {"dataset": str(photos)}})
+    variants = json.dumps({"settings": TINY | {"dataset": str(photos)}})
+    variants = variants.replace("{", "{variants: {off: {}, 1: {parts: 2}}, seeds: 1, ", 1)
     result = call(BIN / "papermill", shutil.copy(NOTEBOOKS / "compare.ipynb", "."), "-y", variants)
     assert (result.returncode, result.stdout) == (0, ""), result.stderr
     assert "<figure>" in shown(nbformat.read("runs/compare.ipynb", 4))
+    assert "off, seed 0" in result.stderr
+
+
+@pytest.mark.slow
+def test_a_log_gets_no_notebook_and_the_kept_copy_has_live_links(photos):
+    command = [
+        BIN / "papermill",
+        NOTEBOOKS / "train.ipynb",
+        *options(dataset=photos, out="r", **TINY),
+    ]
+    with open("log", "w") as log:
+        subprocess.run(command, stdin=subprocess.DEVNULL, stdout=log, env=environment(), check=True)
+    assert not Path("log").read_text()
+    prose = [c.source for c in nbformat.read("r/train.ipynb", 4).cells if c.cell_type == "markdown"]
+    links = re.findall(r"]\(([^()#:]+)[#)]", "".join(prose))
+    assert len(links) > 5
+    assert all(Path("r", unquote(link)).exists() for link in links)
 
 
 @pytest.mark.parametrize(
@@ -204,6 +233,7 @@ def test_a_notebook_without_a_run_folder_is_kept_under_runs(photos):
         ({"prior": "concentraton"}, "Did you mean concentration?"),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_parameter_ends_with_one_line(train_notebook, setting, message):
     settings = options(dataset="flowers", **setting)
     status, screen = in_a_terminal(BIN / "papermill", train_notebook, *settings)
@@ -213,6 +243,7 @@ def test_a_bad_parameter_ends_with_one_line(train_notebook, setting, message):
     assert not os.listdir(os.environ["PDISCO_DATA"])
 
 
+@pytest.mark.slow
 def test_other_notebooks_meet_stock_papermill():
     status, screen = in_a_terminal(BIN / "papermill", shutil.copy(NOTEBOOKS / "priors.ipynb", "."))
     assert status == 2

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import torch
 
+from helpers import history_of, trainer_of
 from pdisco import Config, losses, warps
-from pdisco._support import retired
-from pdisco.features import hardware
+from pdisco.config import WITHOUT_OURS
 from pdisco.model import Head, PDiscoFormer
 from pdisco.objective import Batch
 from pdisco.training import batches, trainer
@@ -30,7 +30,12 @@ WEIGHTS = {
 
 def case(**settings):
     weights = {f"{name}_weight": weight for name, weight in WEIGHTS.items()}
-    config = Config(**{"parts": 3, "device": "cpu", "min_steps": 1} | weights | settings)
+    config = Config(
+        **{"parts": 3, "device": "cpu", "mixed_precision": "no", "min_steps": 1}
+        | WITHOUT_OURS
+        | weights
+        | settings
+    )
     torch.manual_seed(0)
     head = Head(12, 3, 5, config.modulation, config.part_dropout, config.gumbel)
     t = torch.stack([warps.random_affine(np.random.default_rng(seed)) for seed in range(4)])
@@ -58,10 +63,13 @@ def flat(tensors):
 
 def plain_descent(config, model, pieces):
     """How one step at a rate of 1 changes the head, and the losses that the step reports."""
-    before, objective = flat(model.parameters()), trainer.make_objective(model, config)
-    optimiser = torch.optim.SGD(model.parameters(), lr=1)
-    seen = retired.train_step(objective, pieces, optimiser, config, hardware.accelerator(config))
-    return flat(model.parameters()) - before, dict(zip(objective.weights, seen, strict=True))
+    before, one = flat(model.parameters()), trainer_of(model, None, 4, config)
+    learner = one.runs[0].best
+    learner.begin_epoch()
+    learner.optimiser = torch.optim.SGD(model.parameters(), lr=1)
+    one.step([learner], pieces)
+    seen = torch.stack(learner.seen).mean(0)
+    return flat(model.parameters()) - before, dict(zip(learner.weights, seen, strict=True))
 
 
 @pytest.mark.parametrize(
@@ -87,8 +95,8 @@ def test_each_loss_alone_falls_in_training(name):
     prior = "concentration" if name == "concentration" else "tv"
     settings = {"prior": prior, "epochs": 8, "halve_every": 8, "prototype_lr": 0.02} | only | QUIET
     config, model, batch = case(**settings)
-    *_, last = retired.fit(model, lambda _: [batch], 4, config, hardware.accelerator(config))
-    assert last["history"][-1][name] < 0.98 * last["history"][0][name]
+    history = history_of(trainer_of(model, lambda _: [batch], 4, config))
+    assert history[-1][name] < 0.98 * history[0][name]
 
 
 def test_the_gradient_is_clipped():
@@ -120,8 +128,7 @@ def test_equivariance_is_zero_only_for_a_view_that_moved_with_its_warp():
 def test_training_has_the_noise_that_was_asked_for_and_ends_without_it(noise):
     """Nothing learns here, so only noise can make one epoch's loss differ from the next."""
     config, model, batch = case(epochs=2, prototype_lr=0, head_lr=0, **QUIET | noise)
-    states = retired.fit(model.eval(), lambda _: [batch], 4, config, hardware.accelerator(config))
-    first, second = list(states)[-1]["history"]
+    first, second = history_of(trainer_of(model.eval(), lambda _: [batch], 4, config))
     assert (first["classification"] != second["classification"]) == bool(noise)
     assert (first["entropy"] != second["entropy"]) == ("gumbel" in noise)
     assert first["total"] == pytest.approx(
@@ -141,7 +148,7 @@ def test_each_group_of_parameters_has_its_own_rate():
 
 
 def test_each_epoch_has_its_own_order():
-    first, second = (batches.plan_epoch(Config(min_steps=1), 32, epoch, 0) for epoch in (0, 1))
+    first, second = (batches.plan_epoch(Config(min_steps=1), 64, epoch, 0) for epoch in (0, 1))
     assert first[0][0] != second[0][0]
     assert len({seed for _, seed in first + second}) == 4
 

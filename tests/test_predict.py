@@ -88,7 +88,7 @@ def test_names_stay_text(run):
     pdisco.predict(model, name, "out")
     assert (rows()[0]["path"], rows()[0]["label"]) == (f"'{name}", "'@<script>x</script>")
     page = Path("out/index.html").read_text()
-    assert "<script>" not in page
+    assert "<script>x" not in page
     assert "=1+1, &lt;b&gt;&quot;é花&quot;" in page
 
 

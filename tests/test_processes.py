@@ -10,6 +10,7 @@ import pytest
 import pdisco
 from helpers import PATIENCE, TINY, call, flags, same_weights, wait_for, write_photos
 
+pytestmark = pytest.mark.slow
 TRAIN = [sys.executable, "-m", "pdisco", "train"]
 
 
@@ -78,17 +79,18 @@ def test_two_processes_hold_equal_weights_and_one_writes(photos):
     Path("spy.py").write_text(
         "import os, sys, torch\n"
         "from pdisco import cli\n"
-        "from pdisco.scoring import on_dataset\n"
+        "from pdisco.training import run\n"
         "from pdisco.storage import runs, weights\n"
-        "rank, score, write = os.environ['RANK'], on_dataset.score, runs.Run.write_json\n"
+        "rank, score, write = os.environ['RANK'], run.tally_up, runs.Run.write_json\n"
         "def spy(model, *rest):\n"
         "    torch.save(weights.trained_state(model), f'weights{rank}')\n"
         "    return score(model, *rest)\n"
-        "on_dataset.score = spy\n"
+        "run.tally_up = spy\n"
         "runs.Run.write_json = lambda *a: (open(f'wrote{rank}', 'w').close(), write(*a))\n"
         "sys.exit(cli.main())\n"
     )
     settings = flags(dataset=photos, recipe="paper", accumulation=2, out="run", **TINY)
+    settings += flags(anchor_weight=1, photo_presence_weight=3, prototype_start="split", starts=2)
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
     done = call(*torchrun, "spy.py", "train", *settings)
     assert done.returncode == 0, done.stderr

@@ -13,8 +13,9 @@ import pytest
 import yaml
 from torch.distributed.run import get_args_parser
 
+import pdisco
 from book import generated
-from experiments import reproduce
+from experiments import published
 from helpers import ROOT, TINY, call, flags
 from pdisco import Config, cli
 from pdisco.training.run import check
@@ -46,10 +47,10 @@ def test_torchrun_passes_every_flag_on():
 
 
 def test_the_command_for_each_published_row_is_accepted():
-    rows = reproduce.rows()
+    rows = published.rows()
     assert len(rows) == 9 + 18 + 18 + 3  # Tables 1, 2 and C, and the model zoo.
     for row, settings in rows:
-        arguments = vars(cli._parser().parse_args(shlex.split(reproduce.command(settings))[1:]))
+        arguments = vars(cli._parser().parse_args(shlex.split(published.command(settings))[1:]))
         assert arguments.pop("command") == "train"
         config = Config(**arguments)
         assert (config.recipe, config.dataset, config.parts) == ("paper", row.dataset, row.parts)
@@ -89,7 +90,7 @@ def test_the_installed_package_trains_predicts_and_explores(source, checkout, ph
         (package,) = Path("dist").glob("*.whl")
         assert {name.split("/")[0] for name in zipfile.ZipFile(package).namelist()} == {
             "pdisco",
-            f"pdisco-{PROJECT['version']}.dist-info",
+            f"pdisco-{pdisco.__version__}.dist-info",
         }
     # The new environment borrows our torch, but not the .pth file that points at the checkout.
     succeed(sys.executable, "-m", "venv", "env")
@@ -105,3 +106,28 @@ def test_the_installed_package_trains_predicts_and_explores(source, checkout, ph
     printed = succeed("env/bin/python", "-c", script)
     assert printed.startswith(str(site.resolve()))
     assert "Draw Gumbel noise" in printed
+
+
+def test_the_lab_opens_a_copy_that_git_ignores():
+    planned = call("make", "-C", ROOT, "--dry-run", "lab", "--old-file=.venv/.installed").stdout
+    opened = planned.partition("jupyter lab ")[2].split()[0]
+    assert call("git", "-C", ROOT, "check-ignore", opened).returncode == 0
+
+
+def test_the_workflow_publishes_photos_only_when_asked():
+    steps = yaml.safe_load((ROOT / ".github/workflows/book.yml").read_bytes())["jobs"]["book"]
+    (command,) = (step["run"] for step in steps["steps"] if "run" in step)
+    assert "PUBLISH_DATA_SET_PHOTOS == 'true' && 'book-with-photos' || 'book'" in command
+
+
+def test_pip_is_upgraded_before_it_meets_the_index_of_cpu_builds(monkeypatch):
+    import install
+
+    commands = []
+    Path("env").mkdir()
+    monkeypatch.setattr(install.subprocess, "call", commands.append)
+    monkeypatch.setattr(sys, "argv", ["install.py", "--cpu", "--venv", "env"])
+    monkeypatch.setattr(sys, "platform", "linux")
+    install.main()
+    assert commands[1][-2:] == ["--upgrade", "pip"]
+    assert install.CPU_BUILDS in commands[2]

@@ -97,3 +97,39 @@ def test_refined_masks_are_scored_apart(run, monkeypatch, capsys):
 def test_scoring_it_needs_ground_truth(run, photos):
     with pytest.raises(PdiscoError, match="true masks or keypoints"):
         pdisco.evaluate(run, photos, refine=True)
+
+
+def test_predict_writes_the_refined_masks(run, monkeypatch):
+    def stripes(model, photo, maps, size):
+        return np.indices(photo.size[::-1], np.uint8)[1] % 5
+
+    monkeypatch.setattr(refine, "refine", stripes)
+    picture().save("a.png")
+    pdisco.predict(run, "a.png", "out", refine=True)
+    assert (np.asarray(Image.open("out/masks/a.png.png")) == np.arange(80) % 5).all()
+
+
+def test_the_second_pass_counts(monkeypatch):
+    """The first pass is unsure of the parts, and leans the wrong way."""
+    photo, true = scene(radius=40)
+    sure = coarse_maps(true)
+    unsure = np.stack([0.45 * sure[0] + 0.55 * sure[1], 0.55 * sure[0] + 0.45 * sure[1], sure[2]])
+
+    def look(_, crop, size):
+        red, green, _ = np.asarray(crop).transpose(2, 0, 1)
+        return coarse_maps((red > 150) * (1 + (green > 150)), (16, 16))
+
+    monkeypatch.setattr(refine, "_maps_of", look)
+    labels = refine.refine(None, photo, torch.tensor(unsure), 224)
+    assert (labels == true)[true > 0].mean() > 0.9
+
+
+def test_refined_keypoints_are_read_at_their_own_pixel(run, monkeypatch):
+    def right_of_the_diagonal(model, photo, maps, size, out_size):
+        return np.triu(np.ones(out_size, np.uint8))
+
+    monkeypatch.setattr(refine, "refine", right_of_the_diagonal)
+    paths = [picture(seed=i, size=(56, 56)).save(f"{i}.png") or f"{i}.png" for i in range(5)]
+    points = [[(50, 5, 1), (40, 20, 1), (30, 10, 1), (5, 50, 1)]] * 5
+    dataset = pdisco.data.Dataset.from_photos(paths, keypoints=points)
+    assert pdisco.evaluate(run, dataset, refine=True)["refined_keypoints_on_parts"] == 75

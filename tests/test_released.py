@@ -53,7 +53,8 @@ def test_a_path_of_the_second_release_offers_its_names_and_signatures(path):
     exec(f"from {path} import *", starred := {})
     for name, released in SECOND[path].items():
         found = reduce(getattr, name.split("."), module)
-        assert name.partition(".")[0] in starred or name[0].isupper()
+        is_retired = getattr(found, "__module__", "") == "pdisco._support.retired"
+        assert name.partition(".")[0] in starred or name[0].isupper() or is_retired
         if released is not None and found is not Config:
             assert takes_every_call_of(released.split(), parameters(found)), name
 
@@ -80,6 +81,7 @@ def test_each_module_says_what_it_offers():
         assert all(hasattr(module, offered) for offered in module.__all__)
 
 
+@pytest.mark.slow
 def test_old_paths_work_in_a_fresh_program_and_shadow_no_function():
     script = """
 import pdisco

@@ -100,3 +100,16 @@ def test_using_only_the_first_page_is_mentioned_every_time(run, said):
         assert said().count("has 2 pages or frames: only the first is used") == 2
     pdisco.predict(run, folder, "out")
     assert said().count("only the first is used") == 2
+
+
+def test_a_preview_that_comes_first_is_passed_over():
+    with tifffile.TiffWriter("a.tif") as file:
+        file.write(RGB[::8, ::8], subfiletype=1, **COLOUR)
+        file.write(RGB, **COLOUR)
+    assert (np.asarray(open_photo(Path("a.tif"))) == RGB).all()
+
+
+def test_twelve_bits_in_sixteen_draw_a_warning(run, said):
+    tifffile.imwrite("a.tif", DEEP >> 4, **COLOUR)
+    pdisco.predict(run, "a.tif", "out")
+    assert "a.tif uses only 12 of its 16 bits" in said()

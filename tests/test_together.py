@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 import pdisco
 from helpers import TINY
-from pdisco import Config, PdiscoError
+from pdisco import Config
 from pdisco.features.cache import FeatureCache
 from pdisco.storage.runs import Run
 from pdisco.training import comparison
@@ -79,9 +79,11 @@ def test_a_stopped_group_resumes_with_each_run_at_its_own_epoch(photos, monkeypa
 
 def test_a_variant_that_diverges_is_named_and_spares_the_others(photos, said):
     variants = {"plain": {}, "wild": {"prior": lambda maps: maps.mean() * torch.nan}}
-    with pytest.raises(PdiscoError, match="NaN"):
-        pdisco.compare(variants, 1, out="grid", dataset=photos, **FROZEN)
-    assert "wild, seed 0" in said()
+    variants["later"] = {"parts": 2, "batch_size": 4}
+    table = pdisco.compare(variants, 1, out="grid", dataset=photos, **FROZEN)
+    assert "wild, seed 0: The loss turned NaN" in said()
+    assert table.attrs["failed"] == ["wild, seed 0"]
+    assert set(pd.read_csv("grid/comparison.csv").variant) == {"plain", "later"}
     assert_as_if_alone(Config(dataset=photos, **FROZEN), "grid")
 
 

@@ -7,14 +7,13 @@ import pytest
 import torch
 
 import pdisco
-from helpers import TINY, picture, same_weights
+from helpers import TINY, picture, same_weights, train
 from pdisco import Config, PdiscoError
-from pdisco._support import retired
 from pdisco.cli import main
-from pdisco.features import backbones, hardware
+from pdisco.features import backbones
 from pdisco.objective import Objective
 from pdisco.training import trainer
-from pdisco.training.batches import plan_epoch
+from pdisco.training.batches import Feed, plan_epoch
 from pdisco.training.trainer import Trainer
 
 
@@ -31,14 +30,10 @@ def computed(monkeypatch):
     return counts
 
 
-def train(photos, **settings):
-    return pdisco.train(figures=False, **{"dataset": photos} | TINY | settings)
-
-
 def test_a_run_folder_holds_what_the_manual_says(run):
     names = {path.name for path in run.folder.iterdir() if not path.name.startswith(".")}
     assert names == {"config.json", "history.csv", "model.safetensors", "metrics.json"} | {
-        "provenance.json", "losses.png", "parts.png",
+        "provenance.json", "losses.png", "parts.png", "accuracy.csv", "confusion.csv",
     }  # fmt: skip
     stored = json.loads((run.folder / "config.json").read_text())
     assert stored["format_version"] == 1
@@ -141,7 +136,7 @@ def test_a_loss_that_turns_nan_says_what_to_do(photos):
         ("random/tiny", False, {"cls_token", "pos_embed"}),
         ("random/tiny", True, set()),
         (
-            "random/vit_base_patch14_reg4_dinov2.lvd142m",
+            "random/vit_small_patch14_reg4_dinov2.lvd142m",
             False,
             {"cls_token", "reg_token", "pos_embed"},
         ),
@@ -166,20 +161,21 @@ def test_a_cnn_trains_and_loads_in_both_recipes(photos, recipe):
 
 def test_accumulation_adds_up_to_the_whole_batch(photos):
     # Without noise, and without the one loss that looks across a batch.
-    plain = {"gumbel": False, "part_dropout": 0, "foreground_presence_weight": 0, "epochs": 1}
+    plain = {
+        "starts": 1,
+        "gumbel": False,
+        "part_dropout": 0,
+        "foreground_presence_weight": 0,
+        "epochs": 1,
+    }
     whole, pieces = (train(photos, accumulation=n, **plain) for n in (1, 4))
     assert torch.allclose(whole.model.head.classifier, pieces.model.head.classifier, atol=1e-4)
 
 
 def test_rates_scale_with_the_batch_and_halve(run):
     config = run.config.replace(batch_size=64, head_lr=0.01, halve_every=1)
-    model, accelerator = (
-        trainer.build_model(config, run.model.classes),
-        hardware.accelerator(config),
-    )
-    _, batches = retired.prepare(model, config, pdisco.data.load(config.dataset), accelerator)
-    states = retired.fit(model, batches, 24, config, accelerator)
-    rates = [state["optimiser"]["param_groups"][-1]["lr"] for state in states]
+    epochs = Trainer.of([config], Feed(config, pdisco.data.load(config.dataset))).epochs()
+    rates = [runs[0].best.optimiser.param_groups[-1]["lr"] for runs in epochs]
     assert rates == pytest.approx([0.02, 0.01, 0.005])
 
 

@@ -6,6 +6,7 @@ script. It stores the numbers of new versions, and never replaces those of an ol
 
 import json
 import os
+import shlex
 import shutil
 import tempfile
 from pathlib import Path
@@ -19,10 +20,10 @@ from PIL import Image
 
 import pdisco
 from helpers import HUB, ROOT, TINY, picture, same_weights
-from pdisco import Config, PdiscoError, Run
+from pdisco import Config, PdiscoError, Run, cli
 from pdisco.config import INCIDENTAL, LOSSES, RECIPES
 from pdisco.data import Sample, photos
-from pdisco.features import backbones, cache
+from pdisco.features import backbones, cache, hardware
 from pdisco.features.cache import Features
 from pdisco.storage import identity
 
@@ -47,10 +48,10 @@ def sketch(tensor):
     return (waves @ values / len(values) ** 0.5).tolist()
 
 
-def tiny_runs(recipe):
+def tiny_runs(recipe, **more):
     numbers = []
     for prior in ("tv", "concentration"):
-        settings = TINY | {"recipe": recipe, "prior": prior, "epochs": 5, "parts": 2}
+        settings = more | TINY | {"recipe": recipe, "prior": prior, "epochs": 5, "parts": 2}
         run = pdisco.train(dataset=fixed_photos(), figures=False, **settings)
         numbers += [*run.history.iloc[-1], *sketch(run.model.head.prototypes)]
         numbers += sketch(run.model.head.classifier)
@@ -102,6 +103,17 @@ def test_the_numbers_are_those_of_their_version(name, empty_cache):
     assert compute(argument) == pytest.approx(stored, rel=1e-3, abs=1e-3), f"Raise {where}."
 
 
+def test_the_manuals_flags_bring_back_version_1_of_fast():
+    page = (ROOT / "book" / "manual" / "runs.md").read_text("utf-8")
+    flags = shlex.split(
+        page.partition("```bash\npdisco ")[2].partition("```")[0].replace("\\\n", "")
+    )
+    given = {name: value for name, value in vars(cli._parser().parse_args(flags)).items() if value}
+    del given["command"]
+    stored = json.loads(NUMBERS.read_bytes())["recipe fast, version 1"]
+    assert tiny_runs("fast", **given) == pytest.approx(stored, rel=1e-3, abs=1e-3)
+
+
 def test_every_recipe_has_a_version_and_every_later_setting_a_former_value():
     assert set(identity.METHOD_VERSIONS) == set(RECIPES)
     first = json.loads((STORED / "format-1" / "config.json").read_bytes())
@@ -115,9 +127,11 @@ def test_a_stored_run_takes_the_former_value_of_a_setting_that_it_lacks(monkeypa
     assert Run(STORED / "format-1").config.prior_weight == 1
 
 
-def test_folders_keep_the_names_of_the_first_release():
+def test_folders_keep_the_names_of_the_first_release(monkeypatch):
+    monkeypatch.setitem(identity.METHOD_VERSIONS, "fast", 1)
+    monkeypatch.setitem(RECIPES, "fast", identity.FORMER_DEFAULTS["fast"])
     assert Run.for_settings(Config(), "data").folder.name == "critters-fast-k4-tv-seed0-e39bfd6f"
-    birds = Config(dataset="cub", parts=8, prior="none", seed=2)
+    birds = Config(dataset="cub", parts=8, prior="none", seed=2, photo_presence_window=1)
     assert Run.for_settings(birds, "data").folder.name == "cub-fast-k8-none-seed2-622e2819"
 
 
@@ -163,8 +177,32 @@ def test_the_command_of_the_first_release_resumes_its_run(said):
     a_copy_of("format-1-unfinished", fixed_photos())
     resumed = pdisco.train(dataset="fixed", out="old", figures=False, **TINY)
     assert "Resuming after epoch 1" in said()
-    unbroken = pdisco.train(dataset="fixed", figures=False, **TINY)
+    unbroken = pdisco.train(
+        dataset="fixed", figures=False, **identity.FORMER_DEFAULTS["fast"] | TINY
+    )
     assert resumed.history.to_numpy() == pytest.approx(unbroken.history.to_numpy(), abs=1e-2)
+
+
+@pytest.mark.parametrize("name", ["prior", "unfinished-prior"])
+def test_a_run_of_the_second_release_keeps_its_defaults_and_precision(
+    name, module, monkeypatch, said
+):
+    """Both were trained with a prior and a mask decoder of the user's, under `auto`."""
+    module((STORED / "release-2" / "mine.txt").read_text())
+    monkeypatch.setattr(hardware, "has_bfloat16", lambda _: True)
+    fixed_photos()
+    shutil.copytree(STORED / "release-2" / name, "old")
+    settings = {name: value for name, value in TINY.items() if name != "mixed_precision"}
+    run = pdisco.train(dataset="mine:masked", prior="mine:prior", out="old", **settings)
+    assert ("finished before" if name == "prior" else "Resuming after epoch 1") in said()
+    assert (run.config.prototype_start, run.config.anchor_weight) == ("kmeans", 0)
+    expected = Run(STORED / "release-2" / "prior").history.to_numpy()
+    assert run.history.to_numpy() == pytest.approx(expected, abs=1e-3)
+    assert not run.model.bfloat16
+    with pytest.raises(PdiscoError, match=r"anchor_weight=0\.0, not 1"):
+        pdisco.train(
+            dataset="mine:masked", prior="mine:prior", out="old", anchor_weight=1, **settings
+        )
 
 
 def test_a_paper_run_of_the_first_release_keeps_the_backbone_of_its_day(said):

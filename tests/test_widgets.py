@@ -14,6 +14,7 @@ from pdisco import losses
 from pdisco.display import figures
 from pdisco.teaching import demos
 
+pytestmark = pytest.mark.slow
 PRIORS = {"total variation": losses.total_variation, "concentration": losses.concentration}
 
 
@@ -85,8 +86,23 @@ def test_painting_by_mouse_keyboard_and_touch(phone):
     assert painted(phone).sum() == stroke + 9
 
 
+def test_a_stroke_begins_on_the_grid_and_reset_undoes_it(phone):
+    box = show(phone, demos.playground()).locator("canvas").bounding_box()
+    first = painted(phone)
+    phone.mouse.move(box["x"] + 30, box["y"] + box["height"] + 8)
+    phone.mouse.down()
+    phone.mouse.move(box["x"] + 30, box["y"] + 30)
+    phone.mouse.up()
+    assert painted(phone).equal(first)
+    phone.mouse.click(box["x"] + 30, box["y"] + 30)
+    assert painted(phone).sum() == first.sum() + 9
+    phone.get_by_role("button", name="Reset").click()
+    assert painted(phone).equal(first)
+
+
 def test_each_control_of_the_player_changes_its_pictures(phone):
     show(phone, emergence.player())
+    expect(phone.locator(".legend")).to_have_text("part 1part 2part 3part 4background")
     look = "document.querySelector('canvas').toDataURL()"
     for act in [
         lambda: phone.locator("[name=frame]").press("ArrowRight"),
@@ -142,4 +158,12 @@ def test_the_chapters_words_follow_from_the_films():
     assert final("critters", "concentration as the prior")["iou_wings"] < 1 < 70 < tv["iou_wings"]
     assert max(tv["iou_head"], tv["iou_body"]) < 10
     assert tv["foreground_iou"] < none["foreground_iou"]
-    assert tv["top1"] > 95
+    assert sorted(tv["parts"]["area"])[1] < 2
+    assert final("critters", "no classification")["iou_wings"] > 70
+    for name in emergence.RUNS:
+        run = final("critters", name)
+        has_a_body = name in ("no foreground presence", "no orthogonality")
+        assert run["iou_head"] < 2
+        assert (
+            (run["iou_body"] > 70 and run["iou_wings"] < 2) if has_a_body else run["iou_body"] < 2
+        )

@@ -19,10 +19,11 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: make lint test
+      - run: make lint test test-all
         env:
           PDISCO_TEST_HUB: "1"
 
+  # This job needs Pages to be switched on: Settings > Pages > Source: GitHub Actions.
   book:
     if: github.event_name == 'push'
     needs: test
@@ -45,8 +46,11 @@ jobs:
           path: |
             ~/.cache/pdisco
             ~/.cache/huggingface
-          key: data-${{ hashFiles('pdisco/catalogue.py') }}
-      - run: make book-with-photos
+          # The book shows whatever photos are on disk, so the cache follows that variable too.
+          key: data-${{ vars.PUBLISH_DATA_SET_PHOTOS }}-${{ hashFiles('pdisco/catalogue.py') }}
+      # The terms of Flowers and CUB may not let you publish their photos. If they do, set the
+      # repository variable PUBLISH_DATA_SET_PHOTOS to true.
+      - run: make ${{ vars.PUBLISH_DATA_SET_PHOTOS == 'true' && 'book-with-photos' || 'book' }}
       - uses: actions/upload-pages-artifact@v3
         with:
           path: _build/html

@@ -24,11 +24,11 @@ function scrollerOf(table) {
 // A figure that has been shrunk opens at its own size.
 function makeZoomable(image) {
   const cue = make("button", { className: "cue zoom", type: "button", textContent: "Tap to enlarge" });
-  image.after(cue);
+  image.closest("picture").after(cue);
   new ResizeObserver(() => { cue.hidden = image.clientWidth > 0.7 * image.naturalWidth; }).observe(image);
   cue.onclick = image.onclick = () => {
     const dialog = make("dialog", { className: "enlarged", ariaLabel: "The figure, enlarged" });
-    dialog.append(make("button", { textContent: "Close" }), make("img", { src: image.src, alt: image.alt }));
+    dialog.append(make("button", { textContent: "Close" }), make("img", { src: image.currentSrc, alt: image.alt }));
     dialog.onclick = () => dialog.close();
     dialog.onclose = () => dialog.remove();
     dialog.onkeydown = (event) => event.stopPropagation(); // The arrows would turn the page.
@@ -55,7 +55,7 @@ document.addEventListener("click", (event) => {
 
 window.addEventListener("load", async () => {
   const all = (selector) => [...document.querySelectorAll(`.bd-article ${selector}`)];
-  all("figure img").forEach(makeZoomable);
+  all("figure picture img").forEach(makeZoomable);
   all("table").filter((table) => !table.closest(".pdisco-explorer")).map(scrollerOf).forEach(cueScrolling);
   await window.MathJax?.startup?.promise;
   all("div.math").forEach(cueScrolling);

@@ -7,13 +7,16 @@ does so only for a notebook with `pdisco` in its metadata, and leaves every othe
 import atexit
 import json
 import os
+import re
 import shutil
 import stat
 import sys
 import tempfile
 from contextlib import suppress
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import nbformat
 import yaml
@@ -37,10 +40,18 @@ VALUES = dict.fromkeys(ONE_VALUE.split(), 1) | dict.fromkeys(TWO_VALUES.split(),
 
 # Papermill would make `None` of these, which stands for the default, where the user means "none".
 CAN_BE_NONE = ("prior", "modulation")
+_OUR_ERRORS = ("PdiscoError", "BadPhoto", "NoRoomForPhoto", "Diverged")
 
 
 class _NumbersAsTyped(yaml.SafeLoader):
     """YAML reads 2024_10 as 202410. The config knows which settings are numbers."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        self.flatten_mapping(node)
+        for key, _ in node.value:  # A variant may be called `off`, `no` or `null`.
+            if isinstance(key, yaml.ScalarNode):
+                key.tag = "tag:yaml.org,2002:str"
+        return super().construct_mapping(node, deep)
 
 
 for _tag in ("int", "float", "timestamp"):
@@ -75,13 +86,14 @@ class Engine(NBClientEngine):
         nb = super().execute_notebook(nb, kernel_name, **options)
         outputs = [output for cell in nb.cells for output in cell.get("outputs", [])]
         errors = [output for output in outputs if output.output_type == "error"]
-        if errors and errors[0].ename in ("PdiscoError", "BadPhoto", "NoRoomForPhoto"):
+        if errors and errors[0].ename in _OUR_ERRORS:
             sys.exit(f"pdisco: {errors[0].evalue}")
         runs = [o.metadata["run"] for o in outputs if "run" in o.get("metadata", {})]
         if runs or not cls.has_output:
-            path = Path(runs[-1] if runs else "runs", Path(nb.metadata.papermill.input_path).name)
-            if not (path.exists() and path.samefile(nb.metadata.papermill.input_path)):
-                files.write(path, nbformat.writes(nb))
+            source = Path(nb.metadata.papermill.input_path)
+            path = Path(runs[-1] if runs else "runs", source.name)
+            if not (path.exists() and path.samefile(source)):
+                files.write(path, nbformat.writes(_with_links_from(nb, source, path)))
                 say(f"Executed notebook: {path}")
         return nb
 
@@ -116,6 +128,30 @@ def _asks_for_it(notebook: str) -> bool:
         return False
 
 
+def _prints_into_a_notebook() -> bool:
+    """Only Linux names the file behind standard output. Elsewhere any file may be one."""
+    to_a_file = stat.S_ISREG(os.fstat(1).st_mode) and not stat.S_ISFIFO(os.fstat(0).st_mode)
+    link = Path("/proc/self/fd/1")
+    return to_a_file and (not link.is_symlink() or link.readlink().suffix == ".ipynb")
+
+
+def _with_links_from(nb: Any, source: Path, copy: Path) -> Any:
+    """The notebook with its relative links as they must read from the copy's folder."""
+
+    def moved(link: re.Match[str]) -> str:
+        target = source.parent / link[2]
+        if not target.exists():  # A downloaded chapter has no neighbours.
+            return link[1]
+        with suppress(ValueError):  # On Windows, no relative path leads to another drive.
+            target = Path(os.path.relpath(target.resolve(), copy.parent.resolve()))
+        return f"[{link[1]}]({quote(target.as_posix())}{link[3]})"
+
+    nb = deepcopy(nb)
+    for cell in (cell for cell in nb.cells if cell.cell_type == "markdown"):
+        cell.source = re.sub(r"\[([^][]+)]\(([^():#]+)(#[^()]*|)\)", moved, cell.source)
+    return nb
+
+
 def _complete(arguments: list[str]) -> list[str]:
     groups = _grouped(arguments)
     paths = [group for group in groups if group[0] == "-" or not group[0].startswith("-")]
@@ -123,10 +159,9 @@ def _complete(arguments: list[str]) -> list[str]:
         return arguments
     if len(paths) == 1:
         Engine.has_output = False
-        # In a terminal papermill refuses a lone path, into a pipe it prints the notebook, and with
-        # piped stdin it writes over it. Only `> file` asks for the notebook on standard output.
-        to_a_file = stat.S_ISREG(os.fstat(1).st_mode) and not stat.S_ISFIFO(os.fstat(0).st_mode)
-        if not to_a_file:
+        # In a terminal papermill refuses a lone path, into a pipe or a log it prints the notebook,
+        # and with piped stdin it writes over it. Only `> NAME.ipynb` asks for the notebook.
+        if not _prints_into_a_notebook():
             paths[0].append(os.path.join(_scratch_folder(), "executed.ipynb"))
     arguments = [word for group in groups for word in _as_typed(group)]
     # These come first, so that the user's own options win.

@@ -13,7 +13,7 @@ from pdisco.data import annotations, birds, critters, flowers, folder, masks, pa
 from pdisco.data.download import REMOTES, download
 from pdisco.data.samples import Dataset, Mask, Sample
 
-__all__ = ["Dataset", "Mask", "Sample", "is_on_disk", "load"]
+__all__ = ["Dataset", "Mask", "Sample", "is_folder", "is_on_disk", "load"]
 __all__ += ["birds", "critters", "flowers", "folder", "partimagenet"]
 
 

@@ -22,6 +22,7 @@ from pdisco._support.progress import say
 from pdisco.data.finding import collect
 from pdisco.data.photos import BadPhoto, mention, open_photo, to_rgb
 from pdisco.display import palette
+from pdisco.features.backbones import DINOV2, download
 from pdisco.features.cache import of_whole_photo
 from pdisco.model import PDiscoFormer, similarity
 from pdisco.parts import refine
@@ -104,10 +105,7 @@ class Explorer(anywidget.AnyWidget):
         self, name: str, classes: list[str], names: PartNames, readings: Sequence[Reading]
     ) -> None:
         name = _unused(name, [about["name"] for about in self.data["models"]])
-        colours = palette.colours(names.parts)[[*(names.merged[1:] - 1), -1]].tolist()
-        groups = list(zip(names.legend.values(), names.groups.values(), strict=True))
-        parts = {"titles": names.titles, "colours": colours, "groups": groups}
-        models = [*self.data["models"], {"name": name, "classes": classes} | parts]
+        models = [*self.data["models"], {"name": name, "classes": classes} | _about(names)]
         photos = [
             photo | {"results": [*photo["results"], self._result(readings[i], i)]}
             for i, photo in enumerate(self.data["photos"])
@@ -168,7 +166,9 @@ class Explorer(anywidget.AnyWidget):
         try:
             with explained():
                 if "upload" in message:
-                    self.add_photo(open_photo(io.BytesIO(self._upload), name=name), name)
+                    photo = open_photo(io.BytesIO(self._upload), name=name)
+                    self._fetch_backbones()
+                    self.add_photo(photo, name)
                     self.send({"status": ""})
                 else:
                     self.send({"status": "", "show": self._open(name)})
@@ -184,7 +184,19 @@ class Explorer(anywidget.AnyWidget):
         model = weights.load(_from_here_or_above(typed))
         if _identity(model) not in self._identities:
             self.add_model(model, Path(typed).name)
-        return self._identities.index(_identity(model))
+        place, models = self._identities.index(_identity(model)), [*self.data["models"]]
+        # Its folder or its parts may have got other names since it joined.
+        others = [about["name"] for about in models if about is not models[place]]
+        models[place] = models[place] | _about(names_of(model))
+        models[place]["name"] = _unused(Path(typed).name, others)
+        self._models[place], self.data = model, self.data | {"models": models}
+        return place
+
+    def _fetch_backbones(self) -> None:
+        """Recorded models have needed none so far, and the hub's own bar shows nowhere here."""
+        waiting = [source for source in self._models if isinstance(source, Path)]
+        for name in {weights.backbone_name(source) for source in waiting} & set(DINOV2):
+            download(name, lambda text: self.send({"progress": text}))
 
     def to_html(self) -> str:
         """The explorer as an HTML fragment that needs no kernel and no network."""
@@ -200,6 +212,12 @@ class Explorer(anywidget.AnyWidget):
     def _repr_mimebundle_(self, **options: Any) -> tuple[dict, dict]:
         data, metadata = super()._repr_mimebundle_(**options) or ({}, {})
         return data | {"text/plain": "Explorer", "text/html": self.to_html()}, metadata
+
+
+def _about(names: PartNames) -> dict[str, Any]:
+    colours = palette.colours(names.parts)[[*(names.merged[1:] - 1), -1]].tolist()
+    groups = list(zip(names.legend.values(), names.groups.values(), strict=True))
+    return {"titles": names.titles, "colours": colours, "groups": groups}
 
 
 def _address(picture: Image.Image, kind: str) -> str:
@@ -232,9 +250,7 @@ def finished_runs() -> list[str]:
 
 def _identity(model: PDiscoFormer) -> str:
     tensors = [tensor.tolist() for tensor in model.head.state_dict().values()]
-    return files.digest(
-        model.backbone.name, model.image_size, model.classes, tensors, names_of(model)
-    )
+    return files.digest(model.backbone.name, model.image_size, model.classes, tensors)
 
 
 def _unused(name: str, taken: list[str]) -> str:

@@ -5,12 +5,14 @@ import html
 import io
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import seaborn as sns
 import torch
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from PIL import Image
@@ -30,6 +32,10 @@ __all__ = [
 
 
 SIDE = 280
+# In inches. A wider figure's text is too small on a phone, so a grid is then wrapped.
+_NARROW, _NARROW_COLUMNS = 4.5, 3
+_SIDEWAYS: dict[str, Any] = {"rotation": 90, "ha": "right", "va": "center", "fontsize": 9}
+_SIDEWAYS |= {"parse_math": False, "multialignment": "center"}
 STYLE = sns.axes_style("ticks") | {
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -54,9 +60,15 @@ def show(figure: Figure, caption: str, alt: str) -> None:
 
     photos = any(axes.images and not axes.axison for axes in figure.axes)
     kind = "jpeg" if photos else "png"
-    source = f"data:image/{kind};base64,{base64.b64encode(render(figure, kind)).decode()}"
-    image = f'<img src="{source}" alt="{html.escape(alt)}" style="max-width:100%">'
-    display(HTML(f"<figure>{image}<figcaption>{html.escape(caption)}</figcaption></figure>"))
+
+    def address(of: Figure) -> str:
+        return f"data:image/{kind};base64,{base64.b64encode(render(of, kind)).decode()}"
+
+    image = f'<img src="{address(figure)}" alt="{html.escape(alt)}" style="max-width:100%">'
+    if narrow := getattr(figure, "narrow", None):
+        image = f'<source media="(max-width: 600px)" srcset="{address(narrow())}">{image}'
+    caption = f"<figcaption>{html.escape(caption)}</figcaption>"
+    display(HTML(f"<figure><picture>{image}</picture>{caption}</figure>"))
 
 
 def grid(
@@ -64,25 +76,40 @@ def grid(
     titles: Sequence[str] = (),
     row_titles: Sequence[str] = (),
     parts: int | Sequence[str] | PartNames = 0,
+    decorate: Callable[[Axes, int, int], object] | None = None,
 ) -> Figure:
-    """Rows of pictures; arrays are drawn from 0 to 1. `parts`, a count or names, adds a legend."""
-    side = min(2.4, 8.6 / len(rows[0]))
-    height = (side + 0.1) * len(rows) + 0.25 * bool(titles) + 0.4 * bool(parts)
-    figure = Figure((side * len(rows[0]) + 0.3 * bool(row_titles), height), layout="constrained")
-    panels = figure.subplots(len(rows), len(rows[0]), squeeze=False)
-    for axes in panels.flat:
-        axes.set_axis_off()
-    for line, row in zip(panels, rows, strict=True):
-        for axes, picture in zip(line, row, strict=False):
-            rgb = picture.convert("RGB") if isinstance(picture, Image.Image) else picture
-            axes.imshow(rgb, cmap="cividis", vmin=0, vmax=1)
-    for axes, title in zip(panels.flat, titles, strict=False):
-        axes.set_title(title, fontsize=9, parse_math=False)
-    for axes, title in zip(panels[:, 0], row_titles, strict=False):
-        where = {"rotation": 90, "ha": "right", "va": "center", "transform": axes.transAxes}
-        axes.text(-0.04, 0.5, title, fontsize=9, parse_math=False, multialignment="center", **where)
-    if parts:
-        _add_legend(figure, PartNames(parts) if isinstance(parts, int) else parts)
+    """Rows of pictures; arrays are drawn from 0 to 1. `parts`, a count or names, adds a legend.
+
+    `decorate` draws on the panel of each row and column.
+    """
+    count = len(rows[0])
+
+    def draw(columns: int, width: float) -> Figure:
+        bands, side = math.ceil(count / columns), min(2.4, width / columns)
+        height = bands * ((side + 0.1) * len(rows) + 0.25 * bool(titles)) + 0.4 * bool(parts)
+        figure = Figure((side * columns + 0.3 * bool(row_titles), height), layout="constrained")
+        panels = figure.subplots(bands * len(rows), columns, squeeze=False)
+        for axes in panels.flat:
+            axes.set_axis_off()
+        for r, row in enumerate(rows):
+            for c, picture in enumerate(row[:count]):
+                axes = panels[c // columns * len(rows) + r, c % columns]
+                rgb = picture.convert("RGB") if isinstance(picture, Image.Image) else picture
+                axes.imshow(rgb, cmap="cividis", vmin=0, vmax=1)
+                if r * count + c < len(titles):
+                    axes.set_title(titles[r * count + c], fontsize=9, parse_math=False)
+                if c % columns == 0 and r < len(row_titles):
+                    axes.text(-0.04, 0.5, row_titles[r], transform=axes.transAxes, **_SIDEWAYS)
+                if decorate:
+                    decorate(axes, r, c)
+        if parts:
+            _add_legend(figure, PartNames(parts) if isinstance(parts, int) else parts)
+        return figure
+
+    figure = draw(count, 8.6)
+    if figure.get_figwidth() > _NARROW + 0.3:
+        columns = math.ceil(count / math.ceil(count / _NARROW_COLUMNS))
+        vars(figure)["narrow"] = lambda: draw(columns, min(_NARROW, 1.8 * columns))
     return figure
 
 
@@ -91,7 +118,8 @@ def _add_legend(figure: Figure, parts: Sequence[str] | PartNames) -> None:
     colours = palette.colours(max(titles))[[*(label - 1 for label in titles), -1]]
     swatches = [Patch(color=colour / 255) for colour in colours]
     texts = [title.replace("$", r"\$") for title in [*titles.values(), "background"]]
-    columns = min(len(texts), 9, max(2, 90 // max(map(len, texts))))
+    letters = int(11 * figure.get_figwidth())
+    columns = min(len(texts), 9, max(2, letters // (max(map(len, texts)) + 2)))
     layout = {"ncols": columns, "handlelength": 1, "columnspacing": 1}
     figure.legend(swatches, texts, loc="outside lower center", **layout)
 
@@ -148,12 +176,13 @@ def part_maps(
 
 def loss_curves(history: pd.DataFrame) -> Figure:
     """A panel for each loss, before its weight."""
-    figure = Figure((8.6, 2 * math.ceil(history.shape[1] / 4)), layout="constrained")
+    figure = Figure((_NARROW, 1.4 * math.ceil(history.shape[1] / 2)), layout="constrained")
     for i, name in enumerate(history, 1):
-        axes = figure.add_subplot(math.ceil(history.shape[1] / 4), 4, i)
+        axes = figure.add_subplot(math.ceil(history.shape[1] / 2), 2, i)
         sns.lineplot(history[name], ax=axes, color=palette.COLOURS[5], marker="o", markersize=4)
-        axes.set(title=name.replace("_", " "), ylabel="loss")
+        axes.set(title=name.replace("_", " "), xlabel="", ylabel="")
         axes.locator_params("x", integer=True, nbins=4)
+    figure.supxlabel("epoch")
     return figure
 
 

@@ -2,7 +2,10 @@
 
 import copy
 import hashlib
+import io
 import re
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Self
@@ -17,14 +20,15 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from timm.layers import trunc_normal_
 from timm.models import VisionTransformer
 from torch import Tensor, nn
+from tqdm import tqdm
 
 from pdisco._support import own_code
 from pdisco._support.errors import PdiscoError, nearest
 
 __all__ = [
     "TINY", "TRANSFORMERS", "Backbone", "ConvNet", "OwnBackbone", "Transformer", "architecture",
-    "backbone", "check", "check_name", "check_size", "create", "is_code", "is_own", "pretrained",
-    "to_timm", "weights_digest",
+    "backbone", "check", "check_name", "check_size", "create", "download", "is_code", "is_own",
+    "pretrained", "to_timm", "weights_digest",
 ]  # fmt: skip
 
 
@@ -276,6 +280,21 @@ def backbone(source: str | nn.Module, image_size: int = 224) -> Backbone:
     if not is_own(name):
         check_name(name)
     return create(name, image_size=image_size)
+
+
+def download(name: str, report: Callable[[str], object]) -> None:
+    """Fetch a DINOv2 unless it is on disk, and `report` the progress. `create` tells of faults."""
+
+    class Progress(tqdm):
+        def __init__(self, *_: Any, total: int | None = None, initial: int = 0, **__: Any) -> None:
+            super().__init__(total=total, initial=initial, mininterval=1, file=io.StringIO())
+
+        def display(self, *_: Any, **__: Any) -> None:
+            done, total = self.n / 1e6, (self.total or 0) / 1e6
+            report(f"Downloading {name}, only this once: {done:.0f} of {total:.0f} MB")
+
+    with suppress(Exception):
+        hf_hub_download(name, "model.safetensors", tqdm_class=Progress)
 
 
 def pretrained(name: str, image_size: int) -> Backbone:

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from pdisco._support import own_code
-from pdisco.config import LOSSES, Config
+from pdisco.config import LOSSES, WITHOUT_OURS, Config
 from pdisco.features import backbones
 
 __all__ = [
@@ -17,7 +17,7 @@ __all__ = [
 
 # Raise a recipe's version when the same settings come to give other numbers. Its finished runs and
 # recorded rows then stop counting as done. tests/test_versions.py fails until you do.
-METHOD_VERSIONS = {"fast": 1, "frozen": 1, "paper": 2}
+METHOD_VERSIONS = {"fast": 2, "frozen": 1, "paper": 2}
 
 # Settings that decide a result and that the first release lacked, with the value that held
 # before they came. A loss needs no entry: before it existed, its weight was 0.
@@ -28,8 +28,25 @@ FIRST_LOSSES = (
     *("classification", "total_variation", "concentration", "entropy"),
     *("background_presence", "foreground_presence", "orthogonality", "equivariance"),
 )
-# Defaults of the first release that have changed since.
-FORMER_DEFAULTS = {"paper": {"backbone": "vit_base_patch14_reg4_dinov2.lvd142m"}}
+# The defaults of each recipe's version 1, where they have changed since.
+FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
+    "paper": {"backbone": "vit_base_patch14_reg4_dinov2.lvd142m"},
+    "fast": {
+        "backbone": "facebook/dinov2-small",
+        "prototype_start": "kmeans",
+        "modulation": "per_part",
+        "total_variation_weight": 0.2,
+        "entropy_weight": 0.2,
+        "equivariance_weight": 1.0,
+        "photo_presence_window": 1,
+        "epochs": 4,
+        "batch_size": 16,
+        "min_steps": 48,
+        "prototype_lr": 1e-5,
+        "halve_every": 1,
+    }
+    | WITHOUT_OURS,
+}
 
 
 # The settings whose code is part of a run's identity, as `NAME_source`.

@@ -112,16 +112,22 @@ class Run:
         return cls(config.out or Path("runs", f"{name}-{digest[:8]}"))
 
     def with_its_former_defaults(self, config: Config) -> Config:
-        """`config`, with the defaults of its day if this folder is from the first release."""
+        """`config`, with the defaults of its day if this folder is from version 1 of its recipe."""
         stored = weights.read_settings(self.folder) if (self.folder / CONFIG).exists() else {}
-        if "method_version" in stored or not self._holds_work:
+        is_old = stored.get("recipe") == config.recipe and stored.get("method_version", 1) == 1
+        if not (is_old and self._holds_work):
             return config
-        usual = Config(dataset=config.dataset, recipe=config.recipe)
-        for name, former in identity.FORMER_DEFAULTS.get(config.recipe, {}).items():
-            if stored.get(name) == former and getattr(config, name) == getattr(usual, name):
-                say(f"{self.folder} keeps {name}={former}, the default when it was made.")
-                config = config.replace(**{name: former})
-        return config
+        usual, then = Config(dataset=config.dataset, recipe=config.recipe), self.config
+        chosen = config.model_fields_set - usual.model_fields_set
+        kept = {
+            name: former
+            for name, former in identity.FORMER_DEFAULTS.get(config.recipe, {}).items()
+            if getattr(then, name) == former and getattr(config, name) == getattr(usual, name)
+            if name not in chosen
+        }
+        if kept:
+            say(f"{self.folder} keeps the defaults of its day for {', '.join(kept)}.")
+        return config.replace(**kept)
 
     @property
     def _holds_work(self) -> bool:

@@ -101,7 +101,8 @@ def load(
 
     `source` is a run folder, a weights file (ours, or the authors' `.safetensors` or `.pt`), a hub
     id, or a packaged head: `flowers`, `birds` or `critters`. With `-tv` or `-concentration` after
-    it, a head was trained under that prior at its published weight.
+    it, a head was trained under that prior at its published weight, and with `-v1` by version 1 of
+    `fast`.
 
     A model on a backbone of your own needs that `backbone` again, as a module or as
     `module:function`: no code that a file names is ever run.

@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 import torch.nn.functional as F
 from IPython.display import HTML
+from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from torch import Tensor
@@ -27,7 +28,7 @@ from pdisco.training import trainer
 __all__ = [
     "AREA", "WEIGHTS", "at_the_start", "bars", "before_and_after", "descend", "diagram",
     "kmeans_steps", "mixed", "pairs", "parts_before_and_after", "playground", "quadrants", "shapes",
-    "signed",
+    "signed", "split_steps",
 ]  # fmt: skip
 
 
@@ -107,10 +108,12 @@ def signed(rows: list[list[Tensor]], masks: dict[str, Tensor], row_titles: list[
     """Gradients on a diverging scale, under the outlines of the shapes."""
     scale = LinearSegmentedColormap.from_list("", [palette.COLOURS[5], "#eee", palette.COLOURS[6]])
     pictures = [[scale(0.5 + 0.5 * (g / g.abs().max()).numpy()) for g in row] for row in rows]
-    figure = figures.grid(pictures, list(masks), row_titles)
-    for axes, mask in zip(figure.axes, len(rows) * list(masks.values()), strict=True):
-        axes.contour(mask, [0.5], colors="black", linewidths=0.4)
-    return figure
+    outlines = list(masks.values())
+
+    def outline(axes: Axes, _: int, column: int) -> None:
+        axes.contour(outlines[column], [0.5], colors="black", linewidths=0.4)
+
+    return figures.grid(pictures, list(masks), row_titles, decorate=outline)
 
 
 def diagram() -> Figure:
@@ -122,14 +125,14 @@ def diagram() -> Figure:
             "maps a",
             "B × (K+1) × H × W",
             "pooling of z (4)",
-            "total variation, entropy,\npresence, equivariance",
+            "total variation,\nentropy, presence,\nequivariance",
         ),
         ("part vectors v", "B × (K+1) × D", "modulation (5)", ""),
         ("modulated vectors", "B × (K+1) × D", "part dropout and votes (6, 7)", "orthogonality"),
         ("logits y", "B × C", "", "classification"),
     ]
-    figure = Figure((6, 5.4))
-    axes = figure.add_axes((0, 0, 1, 1), xlim=(-1.2, 2.6), ylim=(len(stages) - 0.5, -0.5))
+    figure = Figure((4.6, 5.4))
+    axes = figure.add_axes((0, 0, 1, 1), xlim=(-1.15, 2.35), ylim=(len(stages) - 0.5, -0.5))
     axes.set_axis_off()
     arrow = {"arrowstyle": "->", "color": "black"}
     for row, (name, shape, step, loss) in enumerate(stages):
@@ -140,10 +143,10 @@ def diagram() -> Figure:
             axes.text(0.08, row + 0.5, step, va="center", style="italic")
         if loss:
             box |= {"facecolor": "#fbe9c2", "edgecolor": palette.COLOURS[0]}
-            axes.annotate("", (1.15, row), (0.6, row), arrowprops=arrow | {"linestyle": ":"})
-            axes.text(1.22, row, loss, va="center", bbox=box)
+            axes.annotate("", (1.1, row), (0.65, row), arrowprops=arrow | {"linestyle": ":"})
+            axes.text(1.17, row, loss, va="center", bbox=box)
     bend = arrow | {"connectionstyle": "arc3,rad=0.45"}
-    axes.annotate("", (-0.5, 3), (-0.5, 1), arrowprops=bend)
+    axes.annotate("", (-0.6, 3), (-0.6, 1), arrowprops=bend)
     return figure
 
 
@@ -160,6 +163,18 @@ def kmeans_steps(config: Config, dataset: Dataset) -> Figure:
     for maps in (clusters, attention_maps(z, prototypes)):
         rows.append([figures.tinted(*pair) for pair in zip(photos, maps[:SHOWN], strict=False)])
     return figures.grid(rows, (), ["1. object", "2. clusters", "3. prototypes"], config.parts)
+
+
+def split_steps(config: Config, dataset: Dataset) -> Figure:
+    """The split, fitted on a few training photos, and the start that is made of it."""
+    photos = [sample.open() for sample in dataset.train[:CLUSTERED]]
+    model = trainer.build_model(config, [])
+    z = figures.features_of(model.backbone, photos, config.image_size)
+    split = starts.split(z.permute(0, 2, 3, 1), config.seed)
+    start = attention_maps(z[:SHOWN], starts.from_split(split, model.head.prototypes.detach()))
+    rows = [photos[:SHOWN], list(attention_maps(z[:SHOWN], split)[:, 0].numpy())]
+    rows.append([mixed(maps[None]) for maps in start])
+    return figures.grid(rows, (), ["photo", "the split", "the start"], config.parts)
 
 
 def at_the_start(model: PDiscoFormer) -> PDiscoFormer | None:

@@ -35,7 +35,7 @@ from pdisco.training.batches import Feed
 from pdisco.training.run import check, claimed, complete, in_precision, model_of, unseen_edits
 
 __all__ = [
-    "TABLE", "Runs", "Trainer", "Variant", "Variants", "batches_of", "compare", "expand",
+    "TABLE", "Runs", "Variant", "Variants", "batches_of", "compare", "expand",
     "fit_together", "sheet", "with_agreement",
 ]  # fmt: skip
 

@@ -50,6 +50,9 @@ function pixelsOf(image, width, height, smooth = true) {
   return context.getImageData(0, 0, width, height);
 }
 
+// A name such as Black_footed_Albatross may break after an underscore.
+const breakable = (name) => tag("span", {}, ...name.split(/(?<=[_./])/).flatMap((word) => [word, tag("wbr")]));
+
 function swatch(colour) {
   const node = tag("i", { className: "swatch" });
   node.style.background = `rgb(${colour})`;
@@ -165,7 +168,7 @@ function panel(about, result, grey, refined, state, point, on) {
     const row = (kind, ...cells) => tag("tr", {}, ...cells.map((content) => tag(kind, {}, content)));
     table.replaceChildren(
       row("th", "Class", "Chance", "Against | for"),
-      ...ranked.map(([c, p]) => row("td", about.classes[c], percent(p),
+      ...ranked.map(([c, p]) => row("td", breakable(about.classes[c]), percent(p),
         tag("div", { className: "votes" }, bars(c, -1, against), bars(c, 1, towards)))),
     );
   }
@@ -180,7 +183,6 @@ function panel(about, result, grey, refined, state, point, on) {
   };
   canvas.onkeydown = (event) => {
     const step = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
-    if (event.key === "Escape") { state.pinned = false; probe(); }
     if (!step[event.key]) return;
     event.preventDefault();
     const [x, y] = state.point ? cell() : [columns >> 1, rows >> 1];
@@ -190,10 +192,11 @@ function panel(about, result, grey, refined, state, point, on) {
   draw();
   classify();
   const node = tag("div", { className: "panel" },
-    tag("strong", {}, about.name), tag("div", { className: "picture" }, canvas, marker),
-    tag("p", { className: "flags", hidden: !result.flags.length }, `Flagged: ${result.flags.join(", ")}`), readout,
+    tag("strong", {}, about.name), tag("div", { className: "picture" }, canvas, marker), readout,
+    tag("p", { className: "flags", hidden: !result.flags.length }, `Flagged: ${result.flags.join(", ")}`),
     tag("div", { className: "switches", role: "group", ariaLabel: "Parts in use" }, ...switches),
     table);
+  node.querySelector(".switches").dataset.model = about.name;
   return { node, draw, probe };
 }
 
@@ -204,7 +207,7 @@ function liveControls(model, status, showModel) {
   function expectAnswer(seconds) {
     clearTimeout(timer);
     timer = setTimeout(() => {
-      status.textContent = "The kernel does not answer. Wait if it is busy; if it was restarted, run this cell again.";
+      status.textContent = "The kernel does not answer. Wait if it is busy; if it was restarted, choose Run > Run All Cells.";
     }, 1000 * seconds);
   }
   let task = "";
@@ -213,6 +216,7 @@ function liveControls(model, status, showModel) {
     expectAnswer(SECONDS_TO_BE_HEARD);
   }
   model.on("msg:custom", (message) => {
+    if (message.progress) { status.textContent = message.progress; return expectAnswer(SECONDS_TO_FINISH); }
     if (message.heard && !task) return;
     if (message.heard) { status.textContent = task; return expectAnswer(SECONDS_TO_FINISH); }
     clearTimeout(timer);
@@ -252,7 +256,8 @@ function liveControls(model, status, showModel) {
     event.preventDefault();
     open(source.value);
   };
-  return tag("div", { className: "controls" }, field("Your own photo", upload), field("Your runs", runs), form);
+  return tag("div", { className: "controls" }, field("Your own photo", upload), field("Your runs", runs), form,
+    tag("small", { className: "download" }, "The first photo of your own may download a backbone: up to 350 MB."));
 }
 
 function render({ model, el }) {
@@ -302,6 +307,8 @@ function render({ model, el }) {
       p.fill(0.299 * p[i] + 0.587 * p[i + 1] + 0.114 * p[i + 2], i, i + 3);
     }
     const chosen = sides.slice(0, data.models.length).map((side) => side.selectedIndex);
+    // On a phone the panels are small, and stand abreast with their probes in view.
+    stage.style.setProperty("--panels", chosen.length);
     // One model in two places can have other parts ticked in each.
     panels = chosen.map((m, side) => {
       const key = chosen.indexOf(m) < side ? `${m} again at ${side}` : m;
@@ -364,6 +371,12 @@ function render({ model, el }) {
     ...(model.send ? [liveControls(model, status, showModel), status] : []), stage);
   // Both the book and JupyterLab would take the arrow keys for themselves.
   root.addEventListener("keydown", (event) => event.stopPropagation());
+  // The focus may have left the picture, or the explorer, since the patch was pinned.
+  window.addEventListener("keydown", (event) => {
+    if (event.key !== "Escape" || !state.pinned) return;
+    state.pinned = false;
+    panels.forEach((each) => each.probe());
+  }, true);
   root.dataset.lmSuppressShortcuts = "true";
   for (const select of [photo, ...sides]) select.onchange = show;
   view.onchange = () => { state.view = view.value; redraw(); };

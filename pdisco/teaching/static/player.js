@@ -38,6 +38,11 @@ function render(root, datasets) {
   const step = tag("output", { name: "step", ariaLive: "off" });
   const pictures = tag("div", { className: "pictures" });
   const curves = tag("div", { className: "curves" });
+  const legend = tag("p", { className: "legend" }, ...datasets[subject.value].colours.map((colour, k, all) => {
+    const swatch = tag("i");
+    swatch.style.background = `rgb(${colour})`;
+    return tag("span", {}, swatch, k < all.length - 1 ? `part ${k + 1}` : "background");
+  }));
   const score = tag("p");
   const play = button("play", "Play", () => (timer ? pause() : start()));
   let photos, sheet, timer, turn = 0;
@@ -95,7 +100,7 @@ function render(root, datasets) {
   subject.onchange = run.onchange = load;
   root.replaceChildren(
     tag("div", { className: "controls" }, field("Photos", subject), field("Run", run)),
-    tag("div", { className: "controls" }, play, slider, step), pictures, score, curves,
+    tag("div", { className: "controls" }, play, slider, step), pictures, legend, score, curves,
     tag("p", {}, "Each loss is shown before its weight, from 0 up. Dashed: the run with every loss."));
   load();
 }

@@ -1,5 +1,5 @@
 // One part on a square grid, as a flat array `a`; the background is 1 - a. The two losses follow
-// pdisco.losses, and the descent pdisco.display.demos.descend. A test holds them equal.
+// pdisco.losses, and the descent pdisco.teaching.demos.descend. A test holds them equal.
 
 const BRUSH = 1; // Patches on each side of the pointer.
 
@@ -51,7 +51,7 @@ function render(root, { side: n, shapes, weights, colours }) {
   const priors = { "total variation": totalVariation, concentration };
   const fromDigits = (digits) => Float64Array.from(digits, Number);
   const disc = fromDigits(shapes.disc);
-  let a = fromDigits(shapes["two wings"]), before = a.slice(), timer, cursor = [n >> 1, n >> 1];
+  let a = fromDigits(shapes["two wings"]), before = a.slice(), timer, stroke = null, cursor = [n >> 1, n >> 1];
 
   const canvas = tag("canvas", { width: n, height: n, tabIndex: 0, role: "img" });
   canvas.ariaLabel = "The part. The arrow keys move the brush, and the space bar paints.";
@@ -115,14 +115,17 @@ function render(root, { side: n, shapes, weights, colours }) {
 
   const onGrid = (at) => Math.min(Math.max(Math.floor(at), 0), n - 1);
   canvas.onpointerdown = canvas.onpointermove = (event) => {
-    if (!event.buttons) return;
+    if (event.type === "pointerdown") stroke = event.pointerId;
+    // Only a press on the grid begins a stroke, and a second finger does not join it.
+    if (!event.buttons || event.pointerId !== stroke) return;
     const to = [event.offsetX / canvas.clientWidth, event.offsetY / canvas.clientHeight].map((at) => onGrid(at * n));
-    if (event.type === "pointerdown") cursor = to;
+    if (event.type === "pointerdown") { cursor = to; canvas.setPointerCapture(stroke); }
     // A quick stroke skips patches between two events.
     for (let i = 0; i <= n; i++) paint(cursor.map((from, axis) => Math.round(from + (to[axis] - from) * i / n)));
     cursor = to;
     take(a);
   };
+  canvas.onpointerup = canvas.onpointercancel = () => { stroke = null; };
   canvas.onkeydown = (event) => {
     const step = { ArrowLeft: [-2, 0], ArrowRight: [2, 0], ArrowUp: [0, -2], ArrowDown: [0, 2], " ": [0, 0] }[event.key];
     if (!step) return;
@@ -136,7 +139,11 @@ function render(root, { side: n, shapes, weights, colours }) {
   root.replaceChildren(
     tag("div", { className: "controls" },
       ...Object.entries(shapes).map(([name, digits]) => button(name, name, () => take(fromDigits(digits)))),
-      button("empty", "empty", () => take(new Float64Array(n * n)))),
+      button("empty", "empty", () => take(new Float64Array(n * n))),
+      button("reset", "Reset", () => {
+        tool.selectedIndex = strength.selectedIndex = 0;
+        take(fromDigits(shapes["two wings"]));
+      })),
     tag("div", { className: "controls" }, field("The brush", tool), field("The descent is", strength)),
     tag("div", { className: "stage" }, tag("div", { className: "board" }, canvas, brush),
       tag("div", { className: "prices" }, ...prices.map((price) => price.node), status)),

@@ -1,12 +1,14 @@
-"""The command for each published row of PDiscoFormer."""
+"""The published figures of PDiscoFormer, and the command for each of their rows."""
 
 from typing import Any
 
 import pandas as pd
 
-from experiments import claim, records
+from experiments import RESULTS, plan
 from experiments.summaries import NAMES, where
 
+TABLE_1, TABLE_C = "PDiscoFormer", "PDiscoFormer, fully frozen ViT-B"
+SOURCES = {"paper, frozen": TABLE_C, "paper, in full": TABLE_1}
 LEFT_OUT_IN_THE_PAPER = {
     "no background presence (p0)": "background presence",
     "no foreground presence (p1)": "foreground presence",
@@ -24,14 +26,23 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "": {},
     "fully frozen ViT-B": {"freeze_backbone": True},
     "ResNet-101": {"backbone": "resnet101.tv2_in1k", "backbone_lr": 1e-4},
-    **{theirs: claim.LEFT_OUT[ours] for theirs, ours in LEFT_OUT_IN_THE_PAPER.items()},
+    **{theirs: plan.LEFT_OUT[ours] for theirs, ours in LEFT_OUT_IN_THE_PAPER.items()},
 }
+
+
+def everything() -> pd.DataFrame:
+    return pd.read_csv(RESULTS / "published.csv")
+
+
+def scores(dataset: str, method: str = TABLE_1) -> pd.DataFrame:
+    """A row for each K."""
+    return where(everything(), dataset=dataset, method=method).set_index("parts").sort_index()
 
 
 def rows() -> list[tuple[Any, dict[str, Any]]]:
     """Each published row, with the settings that reproduce it."""
     found = []
-    for row in records.published().itertuples():
+    for row in everything().itertuples():
         method, _, variant = row.method.partition(", ")
         if method == "PDiscoFormer":
             settings = {"recipe": "paper", "dataset": row.dataset, "parts": row.parts}
@@ -44,7 +55,7 @@ def table_2(metrics: list[str]) -> pd.DataFrame:
     """The paper's leave-one-out on CUB, by our names for what is left out."""
     names = {f"PDiscoFormer, {theirs}": ours for theirs, ours in LEFT_OUT_IN_THE_PAPER.items()}
     names["PDiscoFormer"] = "nothing"
-    table = where(records.published(), dataset="cub", parts=16).set_index("method")
+    table = where(everything(), dataset="cub", parts=16).set_index("method")
     return table.loc[list(names), metrics].rename(index=names)
 
 
@@ -57,10 +68,10 @@ def markdown() -> str:
     """A block of commands for each source, each under the figures to expect."""
     blocks: dict[str, list[str]] = {}
     for row, settings in sorted(rows(), key=lambda pair: pair[0].dataset):
-        scores = [
+        figures = [
             f"{text} {getattr(row, m):.1f}" for m, text in NAMES.items() if getattr(row, m, -1) >= 0
         ]
-        comment = f"# {row.method}: {', '.join(scores)}"
+        comment = f"# {row.method}: {', '.join(figures)}"
         blocks.setdefault(row.source, []).append(f"{comment}\n{command(settings)}\n")
     return "\n".join(
         f"### {source[0].upper()}{source[1:]}\n\n```bash\n{''.join(lines)}```\n"

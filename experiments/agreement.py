@@ -1,0 +1,43 @@
+"""How far runs of `fast` find the same parts, from seed to seed and from variant to variant."""
+
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+import pdisco
+from experiments import RESULTS, plan, records
+from pdisco._support import files
+from pdisco.parts.names import agreement
+from pdisco.storage.runs import commit
+from pdisco.training.comparison import Variant
+
+FILE = "agreement.csv"
+
+
+def record(results: Path) -> None:
+    """A variant meets the defaults with another seed, just as the defaults meet themselves."""
+    seen: dict[str, dict[str, Variant]] = {}
+    folders = [r for r in plan.small_folders() if r.labels["method"].endswith("start")]
+    for labels, config, _ in plan.variants_of_fast() + folders:
+        dataset, name = labels.values()
+        scored = pdisco.data.load(config.dataset).test
+        variant = seen.setdefault(dataset, {}).setdefault(
+            name, Variant(scored, torch.device("cpu"))
+        )
+        variant.add(records.train(config))
+    rows = []
+    for dataset, variants in seen.items():
+        first = next(iter(variants.values())).maps
+        for name, variant in variants.items():
+            pairs = product(enumerate(first), enumerate(variant.maps))
+            across = np.mean([agreement(a, b) for (i, a), (j, b) in pairs if i != j])
+            row = {"dataset": dataset, "variant": name, "two seeds": variant.agreement}
+            rows.append(row | {"with the first": across, "commit": commit()})
+    files.write(results / FILE, pd.DataFrame(rows).round(2).to_csv(index=False))
+
+
+def read() -> pd.DataFrame:
+    return pd.read_csv(RESULTS / FILE, index_col=["dataset", "variant"]).drop(columns="commit")
