@@ -1,122 +1,115 @@
-"""Our figures beside the paper's, for the README, the front page and the results."""
+"""What the project found, in the words and figures that the README and the book share."""
 
+import json
 import textwrap
 from collections.abc import Sequence
 
 import pandas as pd
 
-from experiments import claim, plan, records, reproduction
+from experiments import RESULTS, plan, published, records
+from experiments.plan import ANCHOR, AS_PUBLISHED, FAST, FROZEN, KMEANS, PRIORS
 from experiments.summaries import summary, where
 
-PAPERS_SETTING = {"flowers": "ViT-B", "cub": "ViT-B, 518 px, 200 classes"}
-TABLE_1, TABLE_C = "PDiscoFormer", "PDiscoFormer, fully frozen ViT-B"
-SOURCES = {"paper, frozen": TABLE_C, "paper, in full": TABLE_1}
+# A run below this has lost the outer petals, or taken the leaves.
 POOR_IOU = 55
 
 
-def published(dataset: str, method: str = TABLE_1) -> pd.DataFrame:
-    table = where(records.published(), dataset=dataset, method=method)
-    return table.set_index("parts").sort_index()
+def main_command() -> str:
+    seconds = json.loads((RESULTS / "bench-main.json").read_bytes())
+    return (
+        "It downloads Flowers-102 (0.6 GB) and a backbone (90 MB). After that it takes "
+        f"{seconds['first'] / 60:.0f} minutes on two CPU cores, and {seconds['later']} seconds "
+        "for each further seed. Open the `parts.png` that it names at the end."
+    )
 
 
-def reproduction_rows() -> pd.DataFrame:
-    return records.table(reproduction.flowers()).sort_values(["parts", "seed"], kind="stable")
+def published_recipe() -> pd.DataFrame:
+    """Every run of it at K=4 on validation photos: ten seeds, and five on other cached views."""
+    draws = [where(records.table(plan.anchored()), parts=4), records.table(plan.second_draw())]
+    return pd.concat([rows.assign(draw=n) for n, rows in enumerate(draws, 1)], ignore_index=True)
+
+
+def findings() -> dict[str, str]:
+    """By the chapter that has the evidence."""
+    runs, paper = published_recipe(), published.scores("flowers").foreground_iou[4]
+    before, after = (where(runs, method=m).foreground_iou for m in (AS_PUBLISHED, ANCHOR))
+    iou = where(records.table(plan.priors_on_flowers()), parts=4).groupby("prior").foreground_iou
+    tv, concentration, _ = iou.mean()[list(PRIORS.values())]
+    return {
+        "results": "**The paper reproduces, but not every time.** Our best run of its training "
+        f"has a foreground IoU of {before.max():.0f}, as the paper does at {paper:.0f}, but "
+        f"{(before < POOR_IOU).sum()} runs of {len(before)} stay below {POOR_IOU}.",
+        "ablation": "**Total variation beats concentration** as the prior on a part's shape, by "
+        f"{tv:.0f} to {concentration:.0f} at their published weights. With tuned weights they tie.",
+        "anchor": "**It fails because no loss says where the object ends, and one loss of ours "
+        f"mends that.** With this *anchor*, the worst of the same runs has {after.min():.0f}.",
+    }
+
+
+def table() -> pd.DataFrame:
+    """Foreground IoU on Flowers at K=4."""
+    runs, fast = published_recipe(), where(records.table(plan.fast_on_flowers()), parts=4)
+    ours = {
+        "the paper's training, run by us": where(runs, method=AS_PUBLISHED),
+        "the same with our anchor": where(runs, method=ANCHOR),
+        "`fast`, our default": where(fast, method=FAST),
+    }
+    lines = {
+        f"the paper's figure, {how}": (
+            f"{published.scores('flowers', m).foreground_iou[4]:.1f}",
+            "",
+        )
+        for how, m in [("in full", published.TABLE_1), ("frozen", published.TABLE_C)]
+    }
+    for name, rows in ours.items():
+        iou = rows.foreground_iou
+        lines[name] = f"{iou.mean():.1f}", f"{iou.min():.1f} of {len(iou)}"
+    return pd.DataFrame(lines, ["Mean", "Worst run"]).T.rename_axis("Foreground IoU")
+
+
+ABOUT_THE_TABLE = (
+    "*Foreground IoU* is how well four parts together overlap the true flower, from 0 to 100. The "
+    "middle rows have a frozen backbone and score validation photos; the others score the test "
+    "split. In the last two, the outline is the work of our additions, "
+    "and no evidence for the paper."
+)
+
+
+def as_markdown(rows: pd.DataFrame) -> str:
+    lines = [[rows.index.name, *rows], ["---"] * (1 + rows.shape[1]), *rows.itertuples()]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def for_the_readme() -> str:
+    points = [
+        textwrap.fill(f"- {text}", 100, subsequent_indent="  ") for text in findings().values()
+    ]
+    return "\n\n".join(
+        ["\n".join(points), as_markdown(table()), textwrap.fill(ABOUT_THE_TABLE, 100)]
+    )
 
 
 def reproduction_table(metric: str) -> pd.DataFrame:
-    """A column for each K; a row for our mean, our median, k-means and each published figure."""
-    rows = reproduction_rows()
-    ours = where(rows, method=reproduction.FROZEN).groupby("parts")[metric]
+    """A column for each K; a row for our mean, our median, each published figure and k-means."""
+    rows = records.table(plan.flowers())
+    ours = where(rows, method=FROZEN).groupby("parts")[metric]
     lines = {
         "ours, mean ± sd": ours.agg(lambda seeds: f"{seeds.mean():.1f} ± {seeds.std():.1f}"),
         "ours, median": ours.median(),
-        "paper, frozen (Table C)": published("flowers", TABLE_C)[metric],
-        "paper, in full (Table 1)": published("flowers")[metric],
-        "k-means alone": where(rows, method=reproduction.KMEANS).groupby("parts")[metric].mean(),
+        "paper, frozen (Table C)": published.scores("flowers", published.TABLE_C)[metric],
+        "paper, in full (Table 1)": published.scores("flowers")[metric],
+        KMEANS: where(rows, method=KMEANS).groupby("parts")[metric].mean(),
     }
-    table = pd.DataFrame(lines).dropna(axis=1).T.add_prefix("K=")
-    return table.map(lambda value: value if isinstance(value, str) else f"{value:.1f}")
-
-
-def poor_and_other_runs() -> pd.DataFrame:
-    ours = where(reproduction_rows(), method=reproduction.FROZEN)
-    kinds = ours.foreground_iou.lt(POOR_IOU).map({True: "poor", False: "others"})
-    return ours.assign(runs=kinds).sort_values(["parts", "runs"])
-
-
-def reproduced() -> str:
-    ours = where(reproduction_rows(), method=reproduction.FROZEN, parts=4)
-    full, frozen = (published("flowers", method).loc[4] for method in (TABLE_1, TABLE_C))
-    iou = ours.foreground_iou
-    return (
-        f"On Flowers-102 with four parts, the paper's training on its own backbone, frozen, gives "
-        f"us a foreground IoU of {iou.mean():.1f}, with {len(iou)} seeds from {iou.min():.1f} to "
-        f"{iou.max():.1f}. The paper has {frozen.foreground_iou:.1f} frozen and "
-        f"{full.foreground_iou:.1f} in full, from one run each. Our top-1 accuracy is "
-        f"{ours.top1.mean():.1f}, and theirs {frozen.top1:.1f} and {full.top1:.1f}."
-    )
-
-
-def reproduction_markdown() -> str:
-    table = reproduction_table("foreground_iou")
-    lines = [["Foreground IoU", *table], ["---"] * (1 + table.shape[1]), *table.itertuples()]
-    cells = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-    return f"{textwrap.fill(reproduced(), 100)}\n\n{cells}"
+    cells = pd.DataFrame(lines).dropna(axis=1).T.add_prefix("K=")
+    return cells.map(lambda value: value if isinstance(value, str) else f"{value:.1f}")
 
 
 def birds_beside_published(metrics: Sequence[str]) -> pd.DataFrame:
-    ours = records.table(reproduction.birds())
+    ours = records.table(plan.birds())
+    ours["method"] = ours.method.replace(FROZEN, "ours") + " (50 classes)"
     theirs = [
-        published("cub", method).loc[list(reproduction.BIRD_PARTS)].assign(method=name)
-        for name, method in SOURCES.items()
+        published.scores("cub", method).loc[list(plan.BIRD_PARTS)].assign(method=f"{name} (200)")
+        for name, method in published.SOURCES.items()
     ]
     both = pd.concat([ours, pd.concat(theirs).reset_index()]).sort_values("parts", kind="stable")
     return summary(both, ["parts", "method"], metrics).drop(columns="seeds")
-
-
-def priors() -> str:
-    iou = where(records.table(claim.flowers()), parts=4).groupby("prior").foreground_iou.mean()
-    tv, concentration, none = iou[list(claim.PRIORS.values())]
-    return (
-        f"On Flowers with four parts, the foreground IoU is {tv:.1f} under total variation, "
-        f"{concentration:.1f} under concentration and {none:.1f} with no prior."
-    )
-
-
-def priors_on_birds() -> str:
-    means = where(records.table(claim.birds()), parts=8).groupby("prior").mean(numeric_only=True)
-    tv, concentration, none = (means.loc[prior] for prior in claim.PRIORS.values())
-    return (
-        f"On CUB's birds with eight parts, two wings that lie far apart share a part in "
-        f"{tv.shared_wings:.0f}% of photos under total variation, "
-        f"{concentration.shared_wings:.0f}% under concentration and {none.shared_wings:.0f}% with "
-        f"no prior. But in our short training on a subset of CUB, concentration has the best "
-        f"top-1: {concentration.top1:.1f}, against {tv.top1:.1f} under total variation."
-    )
-
-
-def rows() -> pd.DataFrame:
-    """Those of the `fast` recipe."""
-    return records.table([*plan.headline(), *plan.headline(448)])
-
-
-def beside_published(dataset: str, metrics: Sequence[str]) -> pd.DataFrame:
-    ours = where(rows(), dataset=dataset)
-    settings = [
-        "ViT-S" if dataset == "flowers" else f"ViT-S, {size} px, {classes} classes"
-        for size, classes in zip(ours["size"], ours.classes, strict=True)
-    ]
-    theirs = published(dataset).reset_index().assign(setting=PAPERS_SETTING[dataset])
-    both = pd.concat([ours.assign(setting=settings), theirs[theirs.parts.isin(ours.parts)]])
-    return summary(
-        both.sort_values("parts", kind="stable"), ["parts", "method", "setting"], metrics
-    )
-
-
-def flowers() -> str:
-    ours = where(rows(), dataset="flowers", method="pdisco")
-    iou = ours.groupby("parts").foreground_iou.mean()
-    return (
-        f"Our own quicker recipe, `fast`, has an IoU of {' / '.join(f'{v:.1f}' for v in iou)} with "
-        f"{' / '.join(map(str, iou.index))} parts, and a top-1 of {ours.top1.mean():.1f}."
-    )

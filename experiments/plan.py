@@ -120,7 +120,7 @@ def birds() -> Study:
 
 def on_a_gpu() -> Study:
     recipes = {"frozen": CRITTERS, "paper": CRITTERS | {"recipe": "paper"}}
-    precisions = {"full": {"mixed_precision": "no"}, "bfloat16": {"mixed_precision": "bf16"}}
+    precisions = {"float32": {"mixed_precision": "no"}, "bfloat16": {"mixed_precision": "bf16"}}
     factors = {"recipe": recipes, "precision": precisions}
     return cross(SEEDS, {"backbone": SMALL, "device": "cuda"}, factors)
 

@@ -16,12 +16,12 @@
 #
 # The paper says that concentration fails on parts that are in pieces or elongated, and that total
 # variation does not. But its comparison with PDiscoNet changes many things at once, in one run
-# each. Here only the prior changes, and each case has five seeds, or three on birds. Such a test is
+# each. Here only the prior changes, and each case has several seeds. Such a test is
 # called an *ablation*. Unless we say otherwise, the runs are in the paper's setting with a
-# [frozen backbone](results.ipynb#the-reproduction): ViT-B, a random start, and the published
+# [frozen backbone](results.ipynb#on-flowers): ViT-B, a random start, and the published
 # weights and schedule.
 #
-# *This chapter reads the recorded runs, so it runs only in a clone of pdisco.*
+# <p class="for-the-notebook">This reads recorded runs, so run it in a clone of pdisco.</p>
 
 # %% tags=["parameters", "remove-cell"]
 # These describe a grid of your own: see the appendix.
@@ -34,13 +34,11 @@ settings = {}  # for every run
 results = None  # the folder of the rows; else book/results
 
 # %% tags=["remove-cell"]
-import pandas as pd
-
 from pdisco.teaching.chapters import find_recorded_runs
 
 find_recorded_runs()
-from experiments import charts, claim, gallery, grid_report, headline, records
-from experiments.grid import Grid
+from experiments import charts, gallery, plan, published, records
+from experiments.grid import Grid, report
 from experiments.summaries import paired, show, signed, summary, tell, where
 from pdisco.teaching.chapters import parameters
 from pdisco.display import figures
@@ -50,11 +48,11 @@ grid = Grid.checked(**parameters(globals(), Grid.model_fields))
 if grid.run:
     grid.train()
 
-TV, CONCENTRATION, NONE = claim.PRIORS.values()
-flowers = records.table(claim.flowers()).sort_values("parts", kind="stable")
-four = where(flowers, parts=4)
-critters, birds = records.table(claim.critters()), records.table(claim.birds())
-best, changed = records.table(claim.best_weights()), records.table(claim.dependence())
+TV, CONCENTRATION, NONE = plan.PRIORS.values()
+flowers = records.table(plan.priors_on_flowers()).sort_values("parts", kind="stable")
+four, ten = where(flowers, parts=4), records.table(plan.more_seeds())
+critters, birds = records.table(plan.priors_on_critters()), records.table(plan.priors_on_birds())
+best, changed = records.table(plan.best()), records.table(plan.dependence())
 
 
 def mean(rows, metric="foreground_iou", **labels):
@@ -68,7 +66,7 @@ def lead(rows, over, metric="foreground_iou", **labels):
 
 # %% tags=["remove-input"]
 if grid.is_asked_for:
-    grid_report.report(grid)
+    report(grid)
 
 # %% [markdown]
 # ## The verdict
@@ -76,16 +74,14 @@ if grid.is_asked_for:
 # %% tags=["remove-input"]
 tell(f"""**The paper is right that concentration loses parts that are in pieces**, at its published
 weight. On drawn creatures it never finds the two wings, and on birds it puts both wings in one part
-less often than total variation does. {headline.priors()} But there the blame lies with that weight:
-at a hundredth of it, concentration's IoU is level with total variation's.
+less often than total variation does. On Flowers with four parts its foreground IoU is
+{mean(four, prior=CONCENTRATION)}, against {mean(four, prior=TV)}. But there the blame lies with
+that weight: at a hundredth of it, the two are level.
 
-**Total variation keeps the parts on the flower.** With no prior, only
-{mean(four, "on_object", prior=NONE)}% of an average part lies on it. With total variation,
-{mean(four, "on_object", prior=TV)}% does.
-
-**Its gain in IoU over no prior is fragile.** At the published weight it often gives some of the
-flower away, and five seeds show no clear gain at any K. With the equations' modulation, a k-means
-start or no augmentation, training *without* a prior is clearly better.
+**Total variation keeps the parts on the flower, but is no surer than no prior.** Of a part,
+{mean(four, "on_object", prior=TV)}% lies on the flower, against
+{mean(four, "on_object", prior=NONE)}% with no prior. But it often gives some of the flower away.
+Over ten seeds it changes the IoU by {lead(ten, NONE)}, with the 95% interval in brackets.
 
 **On birds, concentration classifies better and covers far less scenery**, which goes against the
 paper. But our training on birds is much shorter than the paper's.""")
@@ -97,10 +93,9 @@ paper. But our training on birds is much shorter than the paper's.""")
 # classes: three at even steps, and the one on which total variation does *worst*.
 
 # %% tags=["remove-input"]
-tell(gallery.note("flowers"))
 figures.show(
     gallery.draw("flowers"),
-    "Parts found on Flowers. The first photo is by danielbuechele, CC BY 2.0.",
+    f"Parts found on Flowers. {gallery.credit('flowers')}",
     alt="The same flowers in a row for each prior. Total variation finds the heart and rings of "
     "petals, concentration only the heart, and without a prior the parts spread over the leaves.",
 )
@@ -117,10 +112,7 @@ figures.show(
 # runs in pairs. Brackets hold the 95% interval of a difference.
 
 # %% tags=["remove-input"]
-marks = {
-    name: headline.published("flowers", method).foreground_iou
-    for name, method in headline.SOURCES.items()
-}
+marks = {n: published.scores("flowers", m).foreground_iou for n, m in published.SOURCES.items()}
 chart = charts.seeds(charts.by_metric(flowers, ["foreground_iou"]), "parts", hue="prior")
 figures.show(
     charts.with_published(chart, marks, charts.FIRST_OF_THREE),
@@ -128,18 +120,20 @@ figures.show(
     alt="At each K, concentration lies far to the left. The seeds of total variation scatter from "
     "about 40 to the paper's figure, and overlap those of no prior.",
 )
-leads = {
-    f"minus {other}": {k: lead(flowers, other, parts=k) for k in flowers.parts.unique()}
-    for other in (CONCENTRATION, NONE)
-}
-show(pd.DataFrame(leads).add_prefix("total variation ").rename_axis("parts"))
+show(summary(flowers, ["parts", "prior"], ["foreground_iou", "on_object"]).drop(columns="seeds"))
+wins = where(paired(ten, "prior", NONE), prior=TV).foreground_iou > 0
 tuned = best.groupby("prior").factor.first()
-tell(f"""At K=4, total variation beats no prior in four seeds of five. In the fifth it keeps
-[only the heart](results.ipynb#why-some-seeds-fall-short) of the flower, and that one run outweighs
-much of the gain. A paper with one run could have reported either.
+tell(f"""*On the object* is the share of a part's patches that lie on the flower. It is a mean over
+the parts, in which each counts by the number of photos that show it.
+
+That is five seeds. With ten, at K=4 on validation photos, total variation has
+{mean(ten, prior=TV)} and no prior {mean(ten, prior=NONE)}. Total variation wins in {wins.sum()} of
+them, and in the others [loses much of the flower](anchor.ipynb). A paper with one run could have
+reported either.
 
 Is this fair to concentration? Its weight was chosen for another network, so we
-[tuned both weights](appendix.ipynb) on validation photos. At {tuned[CONCENTRATION]:g} of its
+[tuned both weights](appendix.ipynb#a-fair-trial-the-weights) on validation photos.
+At {tuned[CONCENTRATION]:g} of its
 weight, concentration has an IoU of {mean(best, prior=CONCENTRATION)}; at {tuned[TV]:g} of its own,
 total variation has {mean(best, prior=TV)}. They differ by
 {lead(best, CONCENTRATION)}, and both beat training without a prior in every seed. So for this score
@@ -175,11 +169,11 @@ seeds miss the head or the body altogether.""")
 # species, and so a twelfth of its steps.
 
 # %% tags=["remove-input"]
-tell(gallery.note("cub"))
 figures.show(
     gallery.draw("cub"),
-    "Eight parts on birds, by the models of seed 0. In the worst photo, total variation leaves the "
-    "most keypoints to the background. The photos are from CUB-200-2011.",
+    "Eight parts on birds, by the models of seed 0. “Widest wings” are the photos whose two wing "
+    "keypoints lie furthest apart. In the worst, total variation leaves the most keypoints to the "
+    f"background. {gallery.credit('cub')}",
     alt="Total variation follows spread wings to their tips, but often has a part on the scenery. "
     "Concentration stays on the bird and drops the outer wings. Without a prior, the parts cover "
     "nearly the whole photo.",
@@ -220,7 +214,7 @@ def both(change):
 
 tell(f"""Here is each case's IoU with total variation and without a prior, and their difference.
 
-- **Nothing changed**: {both("nothing")}. Only here is total variation ahead on average.
+- **Nothing changed**: {both("nothing")}. Only here do these five seeds put total variation ahead.
 - **A smaller backbone**, ViT-S: {both("ViT-S")}. Under both, the parts cover most of the photo.
 - **The modulation that the equations print**, `per_part`: {both("per_part")}. Total variation
   [withers](modulation.ipynb#why-equation-5-collapses) at least three of the four parts.
@@ -229,15 +223,14 @@ tell(f"""Here is each case's IoU with total variation and without a prior, and t
 - **No augmentation**, that is, training on centre crops: {both("no augmentation")}. The parts now
   mostly stay on the flower by themselves, and total variation shrinks them too far.
 
-On ViT-B, total variation makes the parts cover less in every case. That helps where they
-would have covered too much, as in the paper's setting, and harms where they would not.""")
+In these runs on flowers with ViT-B, total variation makes the parts cover less. That helps where
+they would have covered too much, as in the paper's setting, and harms where they would not.""")
 
 # %% [markdown]
 # ## Limits
 #
-# - We have not tested whether longer training clears the birds' scenery, so our short runs do not
-#   refute the paper's figures.
-# - We have not run PartImageNet, where the paper reports total variation's largest gain.
+# - Our short runs on birds do not refute the paper's figures. See
+#   [what has not been run](../book/manual/not_run.md).
 # - Our backbone is frozen, and a photo has one fixed pair of views. The paper also trains the
 #   backbone's tokens, and augments afresh in each step.
 # - We tuned the weights only on Flowers at K=4, so a lighter concentration may well find wings.
@@ -246,5 +239,5 @@ would have covered too much, as in the paper's setting, and harms where they wou
 # - The intervals cover the seeds and not the choice of photos. They are rough where seeds fall into
 #   two groups, and are not corrected for the number of comparisons.
 #
-# [The appendix](appendix.ipynb) sweeps the weights, leaves each loss out, tries a ResNet, and shows
-# how to run a grid of your own.
+# [The next chapter](anchor.ipynb) asks why the seeds differ so much, and compares the priors again
+# once that is mended. [The appendix](appendix.ipynb) has more, and shows how to run your own grid.

@@ -10,12 +10,12 @@
 # ---
 
 # %% [markdown]
-# # Appendix: more ablations
+# # Appendix: the checks
 #
-# These three studies stand behind [the ablation](ablation.ipynb). The first two are in the paper's
-# setting. Brackets after a difference hold its 95% interval over the seeds.
+# These studies stand behind [the results](results.ipynb) and [the ablation](ablation.ipynb), and
+# change neither's verdict. Brackets after a difference hold its 95% interval over the seeds.
 #
-# *This chapter reads the recorded runs, so it works only in a clone of pdisco.*
+# <p class="for-the-notebook">This reads recorded runs, so run it in a clone of pdisco.</p>
 
 # %% tags=["remove-cell"]
 from pdisco.teaching.chapters import find_recorded_runs
@@ -23,12 +23,12 @@ from pdisco.teaching.chapters import find_recorded_runs
 find_recorded_runs()
 import pandas as pd
 
-from experiments import charts, claim, grid, records, reproduce
+from experiments import charts, packaged, plan, published, records
 from experiments.summaries import NAMES, paired, show, signed, summary, tell, where
 from pdisco.display import figures
 
 figures.use_style()
-TV, CONCENTRATION, NONE = claim.PRIORS.values()
+TV, CONCENTRATION, NONE = plan.PRIORS.values()
 
 # %% [markdown]
 # ## A fair trial: the weights
@@ -37,7 +37,7 @@ TV, CONCENTRATION, NONE = claim.PRIORS.values()
 # priors on Flowers' validation photos, at K=4 and with all else as in the paper.
 
 # %% tags=["remove-input"]
-sweep = records.table(claim.weights()).assign(dataset="flowers")
+sweep = records.table(plan.sweep()).assign(dataset="flowers")
 figures.show(
     charts.sweep(sweep),
     charts.BANDS,
@@ -51,13 +51,11 @@ figures.show(
 # the higher mean as it stands. Here is each prior at its best weight, on the test split.
 
 # %% tags=["remove-input"]
-best = records.table(claim.best_weights())
+best = records.table(plan.best())
 best["prior"] += best.factor.map(" × {:g}".format)
-without = where(records.table(claim.flowers()), parts=4, prior=NONE)
+without = where(records.table(plan.priors_on_flowers()), parts=4, prior=NONE)
 tuned = pd.concat([best, without], ignore_index=True)
-by_seed = tuned.pivot(index="prior", columns="seed", values="foreground_iou")
-table = summary(tuned, ["prior"], ["foreground_iou", "on_object"]).drop(columns="seeds")
-show(table.join(by_seed.add_prefix("IoU, seed ")))
+show(summary(tuned, ["prior"], ["foreground_iou", "on_object"]))
 
 # %% [markdown]
 # ## Leaving one thing out
@@ -71,12 +69,12 @@ show(table.join(by_seed.add_prefix("IoU, seed ")))
 
 # %% tags=["remove-input"]
 METRICS = ["nmi", "top1"]
-changes = paired(records.table(claim.leave_one_out()), "left out", "nothing")
-published = reproduce.table_2(METRICS)
-published -= published.loc["nothing"]
+changes = paired(records.table(plan.leave_one_out()), "left out", "nothing")
+theirs = published.table_2(METRICS)
+theirs -= theirs.loc["nothing"]
 chart = charts.seeds(charts.by_metric(changes, ["nmi"]), "left out", difference=True)
 figures.show(
-    charts.with_published(chart, {"the paper": published.nmi}),
+    charts.with_published(chart, {"the paper": theirs.nmi}),
     f"The change from the full model with the same seed. {charts.DOTS}",
     alt="Equivariance and foreground presence lie far left of zero, near the paper's marks. Gumbel "
     "noise follows, and the rest lie around zero.",
@@ -85,7 +83,7 @@ ours = changes.groupby("left out", sort=False)[METRICS].mean()
 columns = {
     f"Δ {NAMES[metric]}, {whose}": table[metric].reindex(ours.index)
     for metric in METRICS
-    for whose, table in (("ours", ours), ("paper", published))
+    for whose, table in (("ours", ours), ("paper", theirs))
 }
 show(pd.DataFrame(columns).round(1) + 0.0)  # Adding zero turns −0.0 into 0.0.
 nmi, top1 = (changes.groupby("left out")[metric].agg(signed) for metric in METRICS)
@@ -105,15 +103,84 @@ the paper has its largest fall. We have not tested whether our short training is
 #
 # The paper holds that a CNN, whose features are not grouped by meaning, does need concentration.
 # Our ResNet-50 is frozen, unlike PDiscoNet's, so this tests its features and not what it could
-# learn. These runs use `fast` at the paper's weights and rates, and are scored on Flowers'
-# validation photos. We did not sweep the weights for this network.
+# learn. These short runs start from k-means, have the paper's weights and rates and none of our
+# losses, and are scored on Flowers' validation photos.
+# We did not sweep the weights for this network.
 
 # %% tags=["remove-input"]
-show(summary(grid.Grid().rows("resnet"), ["prior"], ["foreground_iou", "top1", "pieces"]))
+show(summary(records.table(plan.resnet()), ["prior"], ["foreground_iou", "top1", "pieces"]))
 
 # %% [markdown]
 # They do not bear the paper out: here too, concentration has the lowest IoU.
 #
+# ## How many cached views?
+#
+# The paper augments each photo afresh in every step. `frozen` draws pairs of views once, and caches
+# their features. The number of pairs for each photo is our one choice, and we made it on validation
+# photos, at K=4.
+
+# %% tags=["remove-input"]
+pairs = records.table(plan.pairs())
+show(summary(pairs, ["pairs"], ["foreground_iou"]))
+tell(f"""The recipe takes **{plan.fewest_good_pairs(pairs)}**: the smallest count whose mean is
+within one standard deviation of the best mean.""")
+
+# %% [markdown]
+# ## What freezing costs
+#
+# The full `paper` recipe needs a GPU, and we have run it only on `critters`, with ViT-S at batch
+# 32. There we can set it beside `frozen`, seed by seed, and try bfloat16 too. All four rows are
+# runs of ours, and the backbone's weights had been rounded to half precision in each.
+
+# %% tags=["remove-input"]
+gpu = records.table(plan.on_a_gpu())
+named = gpu.assign(recipe="our run of recipe=" + gpu.recipe)
+show(summary(named, ["recipe", "precision"], ["top1", "foreground_iou"]))
+gain = paired(where(gpu, precision="float32"), "recipe", "frozen")
+half = paired(gpu, "precision", "float32", ["recipe"]).foreground_iou
+tell(f"""Against `frozen`, the full recipe changes the IoU by {signed(gain.foreground_iou)} and the
+top-1 by {signed(gain.top1)}. So it classifies better, but its parts hang on the seed just as much.
+Half precision moves no run's IoU by more than {half.abs().max():.1f}. These runs were made on one
+{records.device_of(plan.on_a_gpu())}.""")
+
+# %% [markdown]
+# ## Is every part used, and on the object?
+#
+# For each run of `fast` we take its rarest part, by the percentage of photos that show it. We also
+# take its worst part, by the percentage of its patches inside the true mask or the bird's box.
+
+# %% tags=["remove-input"]
+studies = {"flowers": plan.fast_on_flowers, "cub": plan.fast_on_birds}
+studies["critters"] = plan.fast_on_critters
+fast = pd.concat(records.table(study()).assign(dataset=name) for name, study in studies.items())
+fast = fast[fast.method == plan.FAST].sort_values(["dataset", "parts"])
+show(summary(fast, ["dataset", "parts"], ["least_presence", "least_on_object"]))
+
+# %% [markdown]
+# ## Refined masks and flags
+#
+# These two are our additions for [your own photos](../book/manual/photos.md). The paper does not
+# refine its masks, so **no refined score may be set against its figures**. Here are the packaged
+# heads of [version 1](../book/manual/runs.md#versions) on their whole test splits, as
+# `pdisco evaluate --refine` scores them. We chose the refinement's constants on validation photos.
+
+# %% tags=["remove-input"]
+show(packaged.refining())
+
+# %% [markdown]
+# The halo of a plain mask catches keypoints on the outline, such as the tip of the beak, so a
+# tighter mask loses a few of them.
+#
+# To measure the [flags](../book/manual/photos.md#flags), we give today's `birds` head test photos
+# of its own species, which it should pass, and of flowers, which it should not. The table has the
+# percentage that gets each flag. Flowers are easy strangers: an unknown bird is harder to tell.
+
+# %% tags=["remove-input"]
+flagged = packaged.flagged().rename(index={"cub": "held-out birds"})
+flagged.index = [f"{count} {name}" for name, count in flagged.pop("photos").items()]
+show(flagged.T.rename_axis("flag"))
+
+# %% [markdown]
 # ## A grid of your own
 #
 # The ablation's notebook also trains a grid on any data set with any recipe, skips the runs that
@@ -133,6 +200,6 @@ show(summary(grid.Grid().rows("resnet"), ["prior"], ["foreground_iou", "top1", "
 #
 # The book records few of these runs. All six are over a hundred, and
 # `-p studies "priors, sweep"` picks some. The recipe is `fast`
-# at the paper's weights and rates; `-p recipe frozen` gives the paper's setting.
+# at the paper's weights and rates, without our losses; `-p recipe frozen` is the paper's setting.
 # `-y "settings: {epochs: 2}"` changes a [parameter](../book/manual/parameters.md) of every run. The
 # executed notebook is saved as `runs/ablation.ipynb`.

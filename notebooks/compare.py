@@ -38,7 +38,7 @@ from pdisco.teaching.chapters import parameters
 from pdisco.display import figures
 
 parameters(globals(), ["variants", "settings", "seeds", "out"])
-priors = {prior: {"prior": prior, "prototype_lr": 1e-3} for prior in pdisco.config.PRIORS}
+priors = {prior: {"prior": prior} for prior in pdisco.config.PRIORS}
 table = pdisco.compare(variants or priors, seeds, out=out, **settings)
 table.round(2)
 

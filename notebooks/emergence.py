@@ -13,16 +13,15 @@
 # # Watching parts emerge
 #
 # So far we have met the losses one at a time, on maps that we drew. Now they act together, and from
-# nothing. The prototypes start at random, with no k-means, and the rest is the paper's setting too:
+# nothing. The prototypes start at random, and the rest is the paper's setting too:
 # its backbone (frozen), augmentation, weights and schedule. That is
 # [`recipe=frozen`](../book/manual/reproduce.md), here with four parts, and one cached pair of views
 # for each photo.
 #
-# *This chapter reads recorded runs, so it works only in a clone of pdisco.*
+# <p class="for-the-notebook">This reads recorded runs, so run it in a clone of pdisco.</p>
 
 # %% tags=["remove-input"]
-from pdisco.teaching.chapters import find_recorded_runs
-from pdisco.teaching.chapters import tell
+from pdisco.teaching.chapters import find_recorded_runs, tell
 
 find_recorded_runs()
 from experiments import emergence
@@ -72,7 +71,7 @@ tell(f"""This is the paper's claim at a glance. **Total variation** lets a part 
 and ends with a foreground IoU of {iou("every loss")} on the validation photos. **Concentration**
 squeezes every part into the heart, and ends at {iou("concentration as the prior")}. With **no
 prior**, two parts spread over the leaves, for an IoU of {iou("no prior")}. That is one seed:
-[the ablation](ablation.ipynb) has five, and they do not all agree.""")
+[the ablation](ablation.ipynb) has more, and they do not all agree.""")
 
 # %% [markdown]
 # ## Leave a loss out
@@ -114,15 +113,18 @@ figures.show(
 )
 tell(f"""Total variation makes one part of the two wings, which concentration never finds. But it
 leaves the head and the body to the background, and its IoU of {iou("every loss", "critters")} is
-below the {iou("no prior", "critters")} of no prior. These eight species are so easy to tell apart
-that wings and tail are enough, and no loss asks for the rest.""")
+below the {iou("no prior", "critters")} of no prior. The class labels are not the cause: without
+them the run ends alike, at {iou("no classification", "critters")}. The prior is. It charges for the
+outline of head and body, and no loss pays for keeping them. Two of the four parts get by on under
+2% of the photo each, which is enough for foreground presence. Without that loss, or without
+orthogonality, a part does take the body, but the wings are lost. No run here finds all four.""")
 
 # %% [markdown]
 # ## Recap
 #
 # The losses can make parts from nothing, and on flowers the prior decides what those look like. But
 # every run here is seed 0, and another start can end elsewhere. Take these as examples, and see
-# [the results](results.ipynb) for how far seeds spread. The critters are few, so they train at
+# [the anchor](anchor.ipynb) for how far seeds spread. The critters are few, so they train at
 # batch 32. This repeats their run under concentration; any other
 # [parameter](../book/manual/parameters.md) can change too:
 #

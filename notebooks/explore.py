@@ -12,10 +12,9 @@
 # %% [markdown]
 # # The explorer
 #
-# *This chapter picks its photos from the recorded runs, so it works only in a clone of pdisco.*
+# <p class="for-the-notebook">This reads recorded runs, so run it in a clone of pdisco.</p>
 #
-# Three models from [the ablation](ablation.ipynb) stand side by side here, and differ only in their
-# prior. A fourth, to be picked from the lists, has our `fast` defaults. Some things to try:
+# Models that differ in one thing stand side by side here. Some things to try:
 #
 # - **Point at a patch**, or focus a picture and use the arrow keys, to read its probabilities. A
 #   click pins the patch, and a second click or Escape lets it go.
@@ -28,7 +27,10 @@
 # - **Untick a part** to take its vote away, and watch the classes change. The votes are those of
 #   the model as it is: temperature and noise change only the picture and the probe.
 #
-# ## Flowers
+# ## A bad seed, and the same seed with the anchor
+#
+# Both are the paper's training from one random start. The right one also has
+# [our anchor](anchor.ipynb). Point at an outer petal.
 
 # %% tags=["remove-cell", "parameters"]
 heads = {}  # other models for flowers, birds or critters, by that name
@@ -45,21 +47,28 @@ from experiments.summaries import tell
 
 
 def explorer(name):
-    if models := heads.get(name.replace("cub", "birds")):
+    if models := heads.get({"cub": "birds", "seeds": "flowers"}.get(name, name)):
         return pdisco.explore(models, gallery.photos(name))
     return gallery.explorer(name)
 
 
 # %% tags=["remove-input"]
-tell(gallery.note("flowers", "cub"))
+explorer("seeds")
+
+# %% [markdown]
+# ## Flowers under three priors
+#
+# These are from [the ablation](ablation.ipynb). A fourth model, in the lists, has our defaults.
 
 # %% tags=["remove-input"]
 explorer("flowers")
 
+# %% tags=["remove-input"]
+tell("The photo `flower.jpg` is by danielbuechele, under CC BY 2.0, as shipped with scikit-learn.")
+if len(gallery.photos("flowers")) > 1:
+    tell("The others are from Oxford Flowers-102, by Nilsback and Zisserman.")
+
 # %% [markdown]
-# The photo `flower.jpg` is by danielbuechele, under CC BY 2.0, as shipped with scikit-learn. Any
-# others are from Oxford Flowers-102, by Nilsback and Zisserman.
-#
 # ## Critters
 #
 # Do both wings get one colour? Is the tail one part from end to end?

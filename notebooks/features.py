@@ -31,8 +31,7 @@ import pdisco
 from pdisco.data import views
 from pdisco.data.photos import open_photo
 from pdisco.display import figures
-from pdisco.teaching.chapters import check
-from pdisco.teaching.chapters import source
+from pdisco.teaching.chapters import check, source
 from pdisco.display.explorer import EXAMPLE_PHOTO
 from pdisco.features import backbones
 from pdisco import starts
@@ -63,10 +62,15 @@ likeness = [
     F.cosine_similarity(z[0], z[0, :, i, j, None, None], dim=0) for i, j in queries.values()
 ]
 
+
 # %% tags=["hide-input"]
-figure = figures.grid([[views.centre_crop(flower, 280), *likeness]], ["photo", *queries])
-for axes, (i, j) in zip(figure.axes[1:], queries.values(), strict=True):
-    axes.plot(j, i, "x", color="black")
+def cross(axes, row, column):
+    if column:
+        axes.plot(*[*queries.values()][column - 1][::-1], "x", color="black")
+
+
+pictures = [views.centre_crop(flower, 280), *likeness]
+figure = figures.grid([pictures], ["photo", *queries], decorate=cross)
 figures.show(
     figure,
     "Likeness to the patch under the cross, from blue (0) to yellow (1). "
@@ -125,7 +129,7 @@ figures.show(
 # ## Recap
 #
 # The backbone gives a grid of vectors that already separates object from background, and roughly
-# one part from another. That makes k-means a serious baseline, and it stands beside each of our
+# one part from another. That makes k-means a serious baseline, and it stands beside our
 # results. But it needed hints from us, and it has never heard of classes. The next chapters turn
 # clusters into something that losses can learn, even from a random start.
 

@@ -11,6 +11,8 @@
 
 # %% [markdown]
 # # pdisco: object parts from class labels alone
+#
+# This book derives PDiscoFormer beside the code that runs it, shows where it fails, and mends that.
 
 # %% tags=["remove-input"]
 from PIL import Image
@@ -23,7 +25,7 @@ from experiments.summaries import tell
 from pdisco.display import figures
 
 cover = figures.grid([[Image.open(RESULTS / "cover.webp")]])
-cover.set_size_inches(7.2, 4.8)
+cover.set_size_inches(4.8, 3.2)
 figures.show(
     cover,
     "Each colour is a part that the model found by itself, with its outline refined afterwards. "
@@ -33,31 +35,37 @@ figures.show(
 )
 
 # %% [markdown]
+# ## What we found
+
+# %% tags=["remove-input"]
+findings = headline.findings().items()
+tell("\n".join(f"- {text} [The evidence.]({page}.ipynb)" for page, text in findings))
+tell(f"{headline.as_markdown(headline.table())}\n\n{headline.ABOUT_THE_TABLE}")
+
+# %% [markdown]
+# ## Try it
+#
+# In a clone, with Python 3.11 or later ([other ways to install](../book/manual/install.md)):
+#
+# ```bash
+# make install && source .venv/bin/activate
+# papermill notebooks/train.ipynb -p dataset flowers
+# ```
+
+# %% tags=["remove-input"]
+tell(headline.main_command())
+
+# %% [markdown]
+# ## The idea
+#
 # Tell a model only which species each photo shows, and it can learn where the heads, wings and
 # petals are. **PDiscoFormer** cuts a photo into small squares, called patches, and gives each to
 # one of a few parts. It then classifies from what each part has gathered.
 #
-# Earlier methods had to insist that a part be one compact blob. But a *backbone* such as DINOv2, a
-# network that was trained without labels, already groups patches by meaning. So this paper only
-# asks that neighbouring patches agree, and a part can then be two wings, or a winding tail.
-#
-# This book derives the method one equation at a time, beside the code that runs it, and then puts
-# it to the test. It takes about an hour, and assumes basic PyTorch.
-#
-# ## Does it reproduce?
-#
-# Parts are judged by their *foreground IoU*: how well all of them together overlap the true object,
-# from 0 to 100. *Top-1 accuracy* is the percentage of photos that get the right class.
-
-# %% tags=["remove-input"]
-tell(f"""{headline.reproduced()} So a good seed comes close to the paper, but
-[not every seed is good](results.ipynb).""")
-tell(f"""The paper's weaker demand, *total variation*, does beat the older one, *concentration*,
-on flowers at their published weights. {headline.priors()} But its lead
-[hangs on those weights, the seed and the setting](ablation.ipynb).""")
-tell(headline.priors_on_birds())
-tell(f"""{headline.flowers()} It made the picture above. But it owes its parts to *k-means*, a plain
-clustering of the patches that needs no training, and hardly to the paper's losses.""")
+# Earlier methods had to insist that a part be one compact blob: that is *concentration*. But a
+# *backbone* such as DINOv2, a network that was trained without labels, already groups patches by
+# meaning. So this paper only asks that neighbouring patches agree, which is *total variation*. A
+# part can then be two wings, or a winding tail. The book assumes basic PyTorch.
 
 # %% [markdown]
 # ## Where to go
@@ -68,6 +76,7 @@ clustering of the patches that needs no training, and hardly to the paper's loss
 # | see it learn | [Watching parts emerge](emergence.ipynb) |
 # | play with it first | [The explorer](explore.ipynb) |
 # | know what holds up | [Results](results.ipynb) and [the ablation](ablation.ipynb) |
+# | see why it fails, and the mend | [The anchor](anchor.ipynb) |
 # | try it on your photos | [Your own photos](../book/manual/photos.md) |
 # | try a loss of your own | [Extending](../book/manual/extending.md) |
 # | reproduce the paper | [Reproducing the paper](../book/manual/reproduce.md) |
@@ -80,4 +89,4 @@ clustering of the patches that needs no training, and hardly to the paper's loss
 # [on GitHub](https://github.com/ananthu-aniraj/pdiscoformer). This is an independent companion,
 # which they have not reviewed, and its mistakes are ours.
 #
-# *This page reads the recorded runs, so as a notebook it works only in a clone of pdisco.*
+# <p class="for-the-notebook">This reads recorded runs, so run it in a clone of pdisco.</p>

@@ -26,8 +26,7 @@ from pdisco import losses, warps
 from pdisco.data import views
 from pdisco.teaching import demos
 from pdisco.display import figures
-from pdisco.teaching.chapters import check
-from pdisco.teaching.chapters import source
+from pdisco.teaching.chapters import check, source
 from pdisco.model import part_vectors
 
 figures.use_style()
@@ -51,8 +50,8 @@ def compare(loss, cases, caption):
 # The cheapest maps under total variation are flat ones, where every patch is a little of every
 # part. Entropy asks each patch to choose.
 #
-# $$\mathcal{L}_\text{ent} = -\frac{1}{K+1} \sum_{k \le K+1} \sum_{ij} a^k_{ij} \log a^k_{ij}
-# \tag{10}$$
+# $$\begin{aligned} \mathcal{L}_\text{ent} &= \frac{1}{K+1} \sum_{k \le K+1} h^k \cr
+# h^k &= -\sum_{ij} a^k_{ij} \log a^k_{ij} \end{aligned} \tag{10}$$
 
 # %% tags=["remove-input"]
 source(losses.entropy)
@@ -76,10 +75,10 @@ compare(
 # loss asks for at least one window of background in every photo. Here $\bar a$ is a map averaged
 # over 3×3 patches, so that one stray patch will not do, and the mask $m$ makes a window count for
 # more the nearer it is to a corner, where the object is least likely to be. In it, $x$ and $y$ are
-# the window's place in the frame.
+# the window's place in the frame, from −1 to 1.
 #
-# $$\mathcal{L}_\text{bg} = -\log \max_{ij} \, m_{ij} \, \bar a^{K+1}_{ij},
-# \qquad m_{ij} = \frac{x_j^2 + y_i^2}{2}, \quad x, y \in [-1, 1] \tag{11}$$
+# $$\begin{aligned} \mathcal{L}_\text{bg} &= -\log \max_{ij} \, m_{ij} \, \bar a^{K+1}_{ij} \cr
+# m_{ij} &= (x_j^2 + y_i^2) / 2 \end{aligned} \tag{11}$$
 
 # %% tags=["remove-input"]
 source(losses.border_mask, losses.background_presence)
@@ -125,7 +124,7 @@ compare(losses.foreground_presence, cases, "Each dead part costs 1/K.")
 # Four arbitrary slices of the creature would satisfy foreground presence, but their vectors
 # are much alike. This loss charges for the cosine between the modulated vectors of any two parts.
 #
-# $$\mathcal{L}_\perp = \frac{1}{(K+1)^2} \sum_{k \ne l} \cos^2(v_m^k, v_m^l) \tag{13}$$
+# $$\mathcal{L}_\perp = \frac{\sum_{k \ne l} \cos^2(v_m^k, v_m^l)}{(K+1)^2} \tag{13}$$
 
 # %% tags=["remove-input"]
 source(losses.orthogonality)
@@ -150,8 +149,8 @@ compare(
 # part moves with the object. So the model also sees the photo under a random turn, shift and zoom
 # $T$, and those maps, warped back, must match the first ones.
 #
-# $$\mathcal{L}_\text{eq} = 1 - \frac{1}{K} \sum_{k \le K}
-# \cos\big(a^k(x),\; T^{-1} a^k(Tx)\big) \tag{14}$$
+# $$\begin{aligned} \mathcal{L}_\text{eq} &= 1 - \frac{1}{K} \sum_{k \le K} c^k \cr
+# c^k &= \cos\big(a^k(x),\, T^{-1} a^k(Tx)\big) \end{aligned} \tag{14}$$
 
 # %% tags=["remove-input"]
 source(losses.equivariance, warps.warp_back)
@@ -168,7 +167,7 @@ figures.show(
     figures.grid(
         [[demos.mixed(maps) for maps in (*models[name], back[name])] for name in models],
         ["a(x)", "a(Tx)", "a(Tx), warped back"],
-        [f"{n}: loss {abs(losses.equivariance(models[n][0], back[n])):.2f}" for n in models],
+        [f"{n}\nloss {abs(losses.equivariance(models[n][0], back[n])):.2f}" for n in models],
     ),
     "The loss compares the first column with the last.",
     alt="True parts come back in the same colours after a turn. Quadrants come back in others.",

@@ -26,8 +26,7 @@ from matplotlib.figure import Figure
 import pdisco
 from pdisco.teaching import demos
 from pdisco.display import figures
-from pdisco.teaching.chapters import check
-from pdisco.teaching.chapters import source
+from pdisco.teaching.chapters import check, source
 from pdisco.model import assign, attention_maps, part_vectors, similarity
 
 figures.use_style()
@@ -47,20 +46,19 @@ figures.show(
 # the background. We choose the number of parts, $K$. The nearer patch $(i, j)$ is to a prototype,
 # the more it belongs to that part. These shares form the part's *map* $a^k$:
 #
-# $$a^k_{ij} = \frac{\exp(-\lVert z_{ij} - p^k \rVert^2 + \gamma^k_{ij})}
-# {\sum_l \exp(-\lVert z_{ij} - p^l \rVert^2 + \gamma^l_{ij})} \tag{2}$$
+# $$\begin{aligned} a^k_{ij} &= \frac{\exp s^k_{ij}}{\sum_l \exp s^l_{ij}} \cr
+# s^k_{ij} &= -\lVert z_{ij} - p^k \rVert^2 + \gamma^k_{ij} \end{aligned} \tag{2}$$
 #
 # This is the assignment step of k-means made soft, so that gradients pass through it. The noise
-# $\gamma$ is zero except in training; we come to it below. We call each exponent, before the noise,
+# $\gamma$ is zero except in training; we come to it below. We call $s$, before the noise,
 # the patch's *logit* for that part.
 
 # %% tags=["remove-input"]
 source(similarity, assign, attention_maps)
 
 # %% [markdown]
-# Here are the maps of a model for `critters`. Its prototypes come from k-means, as in the last
-# chapter, and training has hardly moved them. [Later](emergence.ipynb) we watch prototypes being
-# learned from nothing.
+# Here are the maps of a trained model for `critters`. [Later](emergence.ipynb) we watch prototypes
+# being learned from nothing.
 
 # %%
 model = pdisco.load(head)
@@ -85,7 +83,8 @@ figures.show(
 # A softmax soon saturates, and a part that never wins a patch gets no gradient with which to win
 # one. So in training, every logit receives its own draw of Gumbel noise:
 #
-# $$\gamma = -\log(-\log u), \qquad u \sim \mathrm{Uniform}(0, 1) \tag{3}$$
+# $$\begin{aligned} \gamma &= -\log(-\log u) \cr
+# u &\sim \mathrm{Uniform}(0, 1) \end{aligned} \tag{3}$$
 #
 # These are the two middle lines of `assign` above. This noise has a neat property: the
 # largest noisy logit is a fair *sample* from the softmax. A patch that is 70% wing goes to the wing
@@ -133,7 +132,7 @@ v = part_vectors(z, maps)  # photos, K+1, D
 cosines = F.cosine_similarity(v[0, :, None], v[1], dim=2)
 
 # %% tags=["hide-input"]
-figure = Figure((5, 3.6))
+figure = Figure((4.5, 3.6))
 ticks = {"xticklabels": names, "yticklabels": names, "cbar_kws": {"label": "cosine"}}
 sns.heatmap(cosines, annot=True, fmt=".2f", cmap="cividis", ax=figure.subplots(), **ticks).set(
     xlabel="second creature", ylabel="first creature"
@@ -149,8 +148,7 @@ figures.show(
 #
 # Two matrix products take us from a grid of features to $K+1$ maps and $K+1$ vectors, and the only
 # parameters so far are the prototypes. The classifier sees nothing but the vectors, so a gradient
-# from the class labels can reach the maps. It did not make the maps on this page, though: those we
-# owe to k-means.
+# from the class labels can reach the maps.
 
 # %% [markdown]
 # ## Exercises

@@ -31,8 +31,7 @@ from matplotlib.figure import Figure
 import pdisco
 from pdisco.display import figures
 from pdisco.teaching.chapters import PULLS
-from pdisco.teaching.chapters import check
-from pdisco.teaching.chapters import source
+from pdisco.teaching.chapters import check, source
 from pdisco.model import Head, Modulation, drop_parts, part_vectors
 
 figures.use_style()
@@ -50,8 +49,8 @@ z = figures.features_of(model.backbone, [sample.open() for sample in samples])
 # Every vector is standardised over its $D$ channels, and then scaled and shifted by weights that
 # belong to its part alone:
 #
-# $$v_m^k = \frac{v^k - \mathrm{E}[v^k]}{\sqrt{\mathrm{Var}[v^k] + \epsilon}} \odot w^k + b^k
-# \tag{5}$$
+# $$\begin{aligned} \hat v^k &= \frac{v^k - \mathrm{E}[v^k]}{\sqrt{\mathrm{Var}[v^k] + \epsilon}}
+# \cr v_m^k &= \hat v^k \odot w^k + b^k \end{aligned} \tag{5}$$
 #
 # Here $\odot$ multiplies channel by channel. One classifier serves all parts, and $w^k$ lets it
 # read each differently: the channels that tell one wing from another are not those that tell one
@@ -62,12 +61,12 @@ source(Modulation)
 
 # %%
 v = part_vectors(z, model.head.maps(z))  # photos, K+1, D
-modulated = model.head.modulation(v)
+modulated = model.head(z).vectors
 
 # %% tags=["hide-input"]
-figure = Figure((8, 3.2))
+figure = Figure((3.8, 6))
 names = [*map(str, range(1, model.head.parts + 1)), "bg"]
-for axes, title, x in zip(figure.subplots(1, 2), ("before", "after"), (v, modulated), strict=True):
+for axes, title, x in zip(figure.subplots(2, 1), ("before", "after"), (v, modulated), strict=True):
     cosines = F.cosine_similarity(x[:, :, None], x[:, None], dim=3).mean(0)
     look = {"xticklabels": names, "yticklabels": names, "vmin": 0, "vmax": 1, "cbar": False}
     sns.heatmap(cosines, annot=True, fmt=".2f", cmap="cividis", ax=axes, **look)
@@ -95,16 +94,16 @@ source(Head.part_scores, Head.forward)
 votes = model.head.part_scores(modulated)  # photos, K, C
 
 # %% tags=["hide-input"]
-figure = Figure((8, 2.8))
-table = pd.DataFrame(votes[0], index=names[:-1], columns=model.classes)
+figure = Figure((4.5, 3.4))
+table = pd.DataFrame(votes[0], index=names[:-1], columns=model.classes).T
 look = {"cmap": "cividis", "cbar_kws": {"label": "vote"}}
 sns.heatmap(table, annot=True, fmt=".1f", ax=figure.subplots(), **look).set(
-    xlabel="class", ylabel="part"
+    xlabel="part", ylabel="class"
 )
 figures.show(
     figure,
     f"The votes on one photo, whose class is {model.classes[labels[0]]}.",
-    alt="A heat map with a row for each part and a column for each class.",
+    alt="A heat map with a row for each class and a column for each part.",
 )
 
 # %% [markdown]
@@ -113,7 +112,8 @@ figures.show(
 # If a creature's head alone gave its class away, the other parts would get no signal.
 # So in training, each part's whole vector is hidden with a probability $q$ of 0.3:
 #
-# $$\tilde v^k = \frac{d^k}{1 - q} \, v_m^k, \qquad d^k \sim \mathrm{Bernoulli}(1 - q) \tag{7}$$
+# $$\begin{aligned} \tilde v^k &= \frac{d^k}{1 - q} \, v_m^k \cr
+# d^k &\sim \mathrm{Bernoulli}(1 - q) \end{aligned} \tag{7}$$
 
 # %% tags=["remove-input"]
 source(drop_parts)
@@ -130,7 +130,7 @@ trials = pd.DataFrame(
 )
 
 # %% tags=["hide-input"]
-figure = Figure((5, 3))
+figure = Figure((4.5, 3))
 axes = sns.swarmplot(trials, x="parts kept", y="top-1 (%)", size=7, ax=figure.subplots())
 axes.axhline(100 / len(model.classes), color="grey", linestyle=":")
 axes.set_ylim(0, 105)
@@ -205,9 +205,8 @@ figures.show(
 # it hardly pulls at all, and the parts wither. In the seed whose area stays up, training ends with
 # most of the flower in one part, and the other three withered.
 #
-# So our [training recipes](train.ipynb) that follow the paper use `joint`. `fast` gets away with
-# `per_part` because it hardly moves its parts. The [parameter](../book/manual/parameters.md)
-# `modulation` chooses the kind.
+# So all our [training recipes](train.ipynb) use `joint`, and so does the model on this page. The
+# [parameter](../book/manual/parameters.md) `modulation` chooses the kind.
 #
 # ## Recap
 #

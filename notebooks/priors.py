@@ -26,8 +26,7 @@ from matplotlib.figure import Figure
 from pdisco import losses
 from pdisco.teaching import demos
 from pdisco.display import figures
-from pdisco.teaching.chapters import check
-from pdisco.teaching.chapters import source
+from pdisco.teaching.chapters import check, source
 
 figures.use_style()
 shapes = demos.shapes()
@@ -46,8 +45,9 @@ figures.show(
 # PDiscoNet, the paper's predecessor, finds each part's centroid $(c_v^k, c_h^k)$ and charges every
 # patch of the part for its squared distance from there:
 #
-# $$\mathcal{L}_\text{conc} = \frac{1}{K} \sum_{k \le K} \sum_{ij} a^k_{ij}
-# \left[ \Big(\frac{i - c_v^k}{H}\Big)^2 + \Big(\frac{j - c_h^k}{W}\Big)^2 \right] \tag{8}$$
+# $$\begin{aligned} \mathcal{L}_\text{conc} &= \frac{1}{K} \sum_{k \le K} \sum_{ij}
+# a^k_{ij} \, r^k_{ij} \cr r^k_{ij} &= \Big(\tfrac{i - c_v^k}{H}\Big)^2
+# + \Big(\tfrac{j - c_h^k}{W}\Big)^2 \end{aligned} \tag{8}$$
 
 # %% tags=["remove-input"]
 source(losses.concentration, losses._spread)
@@ -57,8 +57,9 @@ source(losses.concentration, losses._spread)
 #
 # PDiscoFormer charges only for differences between neighbouring patches:
 #
-# $$\mathcal{L}_\text{tv} = \frac{1}{HW} \sum_{k \le K+1} \sum_{ij}
-# \left( |a^k_{i+1,j} - a^k_{ij}| + |a^k_{i,j+1} - a^k_{ij}| \right) \tag{9}$$
+# $$\begin{aligned} \mathcal{L}_\text{tv} &= \frac{1}{HW} \sum_{k \le K+1} \sum_{ij} d^k_{ij} \cr
+# d^k_{ij} &= |a^k_{i+1,j} - a^k_{ij}| \cr
+# &\quad + |a^k_{i,j+1} - a^k_{ij}| \end{aligned} \tag{9}$$
 
 # %% tags=["remove-input"]
 source(losses.total_variation)
@@ -81,7 +82,7 @@ costs = pd.DataFrame(
 costs /= costs.loc["disc"]
 
 # %% tags=["hide-input"]
-figure = Figure((7, 3))
+figure = Figure((4.6, 3))
 long = costs.stack().rename_axis(["shape", "prior"]).reset_index(name="cost")
 axes = sns.barplot(long, x="shape", y="cost", hue="prior", ax=figure.subplots())
 axes.set(ylabel="cost, in discs")
@@ -174,9 +175,9 @@ demos.playground()
 # two squares apart, and watch both losses.
 
 # %% tags=["hide-input"]
-figure = Figure((8, 3))
+figure = Figure((4.5, 5.4))
 families = {"length of a bar of 64 patches": demos.bars(), "gap between two squares": demos.pairs()}
-for axes, (label, family) in zip(figure.subplots(1, 2), families.items(), strict=True):
+for axes, (label, family) in zip(figure.subplots(2, 1), families.items(), strict=True):
     for (name, loss), marker in zip(priors.items(), "os", strict=True):
         values = torch.stack([loss(as_maps(a)) for a in family.values()])
         sns.lineplot(x=list(family), y=values / values[0], label=name, marker=marker, ax=axes)

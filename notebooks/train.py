@@ -158,8 +158,8 @@ if config.dataset == "critters" and config.prototype_start == "split":
 # ## One step
 #
 # A step shows the model a batch of photos $x$ and a warped copy $Tx$ of each. The objective turns
-# them into the losses $\mathcal{L}_n$ of the earlier chapters. Each loss is a function, and is handed
-# the tensors that its parameters name.
+# them into the losses $\mathcal{L}_n$ of the earlier chapters. Each loss is a function, and is
+# handed the tensors that its parameters name.
 
 # %% tags=["remove-input"]
 source(Objective.forward)

@@ -8,8 +8,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from experiments import RESULTS, check, headline, packaged, plan, records, reproduction
+from experiments import RESULTS, check, headline, packaged, plan, published, records
 from experiments.__main__ import main
+from experiments.grid import Grid
 from experiments.summaries import interval, paired, signed, summary, where
 from helpers import ROOT, TINY, write_photos
 from pdisco import Config, PdiscoError
@@ -18,7 +19,7 @@ from pdisco.storage import identity, weights
 from pdisco.training.comparison import Runs
 
 
-@pytest.mark.parametrize("study", plan.studies())
+@pytest.mark.parametrize("study", [name for name in plan.studies() if name not in plan.NOT_RUN])
 def test_every_planned_run_has_a_row(study):
     planned = list(plan.studies()[study]())
     assert len(records.table(planned)) == len(planned) > 0
@@ -29,18 +30,35 @@ def test_every_row_comes_from_committed_code():
     assert all(commit and "dirty" not in commit for commit in commits)
 
 
-def test_the_readme_repeats_the_recorded_headline():
-    assert headline.flowers() in " ".join((ROOT / "README.md").read_text("utf-8").split())
+@pytest.mark.parametrize("study", plan.NOT_RUN)
+def test_a_study_without_rows_is_listed_as_not_run(study):
+    assert f"--only {study}" in (ROOT / "book" / "manual" / "not_run.md").read_text("utf-8")
+    assert plan.FAST not in set(records.table(plan.studies()[study]()).method)
+
+
+def test_what_is_labelled_as_the_papers_or_as_kmeans_takes_on_none_of_our_additions():
+    studies, labels = plan.studies(), {plan.AS_PUBLISHED, plan.KMEANS, plan.FAST_1}
+    theirs = ["pairs", "reproduction", "priors", "more_seeds", "sweep", "best", "dependence"]
+    runs = [run for name in [*theirs, "leave_one_out", "resnet", "gpu"] for run in studies[name]()]
+    runs += [
+        run for study in studies.values() for run in study() if labels & {*run.labels.values()}
+    ]
+    runs += [run for name in Grid().studies for run in getattr(Grid(), name)()]
+    configs = [run.config for run in runs] + [Config(**s) for s in packaged.OLD_HEADS.values()]
+    found = {
+        (c.prototype_start, c.starts, c.anchor_weight, c.photo_presence_weight) for c in configs
+    }
+    assert found == {("random", 1, 0, 0), ("kmeans", 1, 0, 0)}
 
 
 def test_a_row_counts_only_for_its_method_version(monkeypatch):
     monkeypatch.setitem(identity.METHOD_VERSIONS, "fast", 99)
-    assert records.table(plan.headline()).empty
+    assert records.table(plan.fast_on_flowers()).empty
 
 
 def test_rows_from_other_data_are_not_mixed_and_a_changed_score_is_caught(tmp_path):
     folder, results = write_photos(tmp_path / "photos"), tmp_path / "results"
-    runs = list(records.variants("name", {"a": {}}, 2, {}, dataset=folder, **TINY))
+    runs = plan.cross(2, TINY | {"dataset": folder}, {})
     records.record(runs, results)
     assert records.table(runs, results).classes.tolist() == [3, 3]
     shutil.rmtree(folder / "red")
@@ -58,7 +76,7 @@ def test_rows_from_other_data_are_not_mixed_and_a_changed_score_is_caught(tmp_pa
 
 def test_a_run_that_another_process_holds_does_not_hold_up_its_group(photos):
     priors = {prior: {"prior": prior} for prior in ("tv", "none", "concentration")}
-    runs = list(records.variants("prior", priors, 1, {}, dataset=photos, recipe="frozen", **TINY))
+    runs = plan.cross(1, TINY | {"dataset": photos, "recipe": "frozen"}, {"prior": priors})
     taken = Runs(records.RUNS).run_of(runs[0].config).folder.name
     with files.locked(records.RUNS / f"{taken}.lock"):
         records.record(runs, Path("rows"))
@@ -69,9 +87,9 @@ def test_other_results_leave_the_tracked_heads_and_cover_alone(run, monkeypatch,
     tracked = [*weights.HEADS.iterdir(), RESULTS / "cover.webp"]
     before = [path.read_bytes() for path in tracked]
     monkeypatch.setattr(records, "train", lambda _: run)
-    main(["--only", "heads", "cover", "--results", "elsewhere"])
+    main(["--only", "old_heads", "heads", "cover", "--results", "elsewhere"])
     assert [path.read_bytes() for path in tracked] == before
-    assert len(list((tmp_path / "elsewhere").glob("heads/*"))) == 9
+    assert len(list((tmp_path / "elsewhere").glob("heads/*"))) == 12
     assert (tmp_path / "elsewhere" / "cover.webp").exists()
 
 
@@ -98,23 +116,25 @@ def test_refining_and_the_flags_do_what_the_results_say():
 
 
 def test_the_reading_of_the_reproduction_follows_from_the_rows():
-    ours, paper = headline.poor_and_other_runs(), headline.published("flowers")
+    rows, paper = records.table(plan.flowers()), published.scores("flowers")
+    ours = where(rows, method=plan.FROZEN)
     best = ours.groupby("parts").foreground_iou.agg(["mean", "max"])
     assert (best["mean"] < paper.foreground_iou).all()
     assert (best["max"] > paper.foreground_iou - 1).all()
     assert (ours.top1 - ours.parts.map(paper.top1)).abs().max() < 0.5
-    kmeans = where(headline.reproduction_rows(), method=reproduction.KMEANS)
+    kmeans = where(rows, method=plan.KMEANS)
     assert kmeans.foreground_iou.min() > ours.foreground_iou.max()
-    poor, others = where(ours, runs="poor"), where(ours, runs="others")
+    is_poor = ours.foreground_iou < headline.POOR_IOU
+    poor, others = ours[is_poor], ours[~is_poor]
     assert poor.covered.max() < others.covered.min()
     assert (poor.groupby("parts").loss.mean() < others.groupby("parts").loss.mean()).all()
 
 
 def test_the_reading_of_the_birds_follows_from_the_rows():
-    rows, paper = records.table(reproduction.birds()), headline.published("cub", headline.TABLE_C)
+    rows, paper = records.table(plan.birds()), published.scores("cub", published.TABLE_C)
     ours, kmeans = (
         where(rows, method=method).groupby("parts")[["nmi", "ari", "keypoint_error", "top1"]]
-        for method in (reproduction.FROZEN, reproduction.KMEANS)
+        for method in (plan.FROZEN, plan.KMEANS)
     )
     assert ours.min().nmi[16] < paper.nmi[16] < ours.max().nmi[16]
     assert ours.max().nmi[8] < paper.nmi[8] - 5
@@ -125,10 +145,13 @@ def test_the_reading_of_the_birds_follows_from_the_rows():
 
 
 def test_the_defaults_follow_from_the_rows():
-    pairs = records.table(reproduction.pairs())
-    assert reproduction.fewest_good_pairs(pairs) == Config(recipe="frozen").pairs
-    ours = where(headline.rows(), dataset="cub", parts=8, size=448, method="pdisco")
-    stronger = records.table(plan.stronger_on_birds())
-    assert ours.nmi.mean() - where(stronger, split="test").nmi.mean() > 2
-    changes = where(stronger, split="val").groupby("change").nmi.mean()
-    assert changes.idxmax() == "none"
+    pairs = records.table(plan.pairs())
+    assert plan.fewest_good_pairs(pairs) == Config(recipe="frozen").pairs
+
+
+def test_fast_holds_what_the_results_say():
+    flowers = where(records.table(plan.fast_on_flowers()), method=plan.FAST)
+    assert flowers.foreground_iou.min() >= 75
+    assert flowers.moved.min() > 30
+    critters = where(records.table(plan.fast_on_critters()), method=plan.FAST)
+    assert (critters.filter(regex="^iou_").min(axis=1) >= 50).all()

@@ -6,8 +6,7 @@ import pandas as pd
 import pytest
 import torch
 
-from experiments import RESULTS, claim, gallery, pulls, records, reproduce, subsets
-from experiments.grid import Grid
+from experiments import RESULTS, gallery, plan, published, pulls, records, subsets
 from experiments.summaries import interval, paired, where
 from helpers import TINY
 from pdisco import Config
@@ -16,7 +15,7 @@ from pdisco.objective import Batch
 from pdisco.teaching.chapters import PULLS
 from pdisco.training import trainer
 
-TV, CONCENTRATION, NONE = claim.PRIORS.values()
+TV, CONCENTRATION, NONE = plan.PRIORS.values()
 
 
 def leads(rows, over, metric="foreground_iou", **labels):
@@ -30,7 +29,7 @@ def outcome(differences):
 
 @pytest.mark.parametrize("parts", [2, 4, 8])
 def test_on_flowers(parts):
-    rows = where(records.table(claim.flowers()), parts=parts)
+    rows = where(records.table(plan.priors_on_flowers()), parts=parts)
     assert outcome(leads(rows, CONCENTRATION)) == "wins"
     assert outcome(leads(rows, NONE)) == "unclear"
     assert leads(rows, NONE, "on_object").mean() > 10
@@ -41,7 +40,7 @@ def test_on_flowers(parts):
 
 
 def test_on_wings_and_tails():
-    critters = records.table(claim.critters())
+    critters = records.table(plan.priors_on_critters())
     assert where(critters, prior=CONCENTRATION).iou_wings.max() < 1
     assert outcome(leads(critters, CONCENTRATION, "iou_wings")) == "wins"
     assert outcome(leads(critters, CONCENTRATION, "iou_tail")) == "unclear"
@@ -50,7 +49,7 @@ def test_on_wings_and_tails():
 
 @pytest.mark.parametrize("parts", [8, 16])
 def test_on_birds_at_each_k(parts):
-    rows = where(records.table(claim.birds()), parts=parts)
+    rows = where(records.table(plan.priors_on_birds()), parts=parts)
     means = rows.groupby("prior").mean(numeric_only=True)
     assert leads(rows, CONCENTRATION, "shared_wings").min() > 0
     assert means.shared_wings.idxmin() == means.top1.idxmax() == CONCENTRATION
@@ -67,7 +66,7 @@ def test_on_birds_at_each_k(parts):
 
 
 def test_on_the_birds_legs_and_scenery():
-    rows = records.table(claim.birds())
+    rows = records.table(plan.priors_on_birds())
     tv, concentration = where(rows, prior=TV), where(rows, prior=CONCENTRATION)
     assert len(tv) == len(concentration) == 6
     assert (concentration.shared_legs > 80).sum() == (tv.covered > 80).sum() == 5
@@ -75,48 +74,51 @@ def test_on_the_birds_legs_and_scenery():
 
 
 def test_on_the_weights():
-    sweep = records.table(claim.weights())
-    plain = where(records.table(claim.dependence()), change="nothing", prior=NONE)
+    sweep = records.table(plan.sweep())
+    plain = where(records.table(plan.dependence()), change="nothing", prior=NONE)
     without = plain.foreground_iou.mean()
     for prior in (TV, CONCENTRATION):
         means = where(sweep, prior=prior).groupby("factor").foreground_iou.mean()
         assert without < means.iloc[0] < means.max() > means.iloc[-1] + 30
         assert prior != TV or 0 < means[0.3] - means[1] < 0.5
-    best = records.table(claim.best_weights())
+    best = records.table(plan.best())
     assert abs(leads(best, CONCENTRATION).mean()) < 2
     assert outcome(leads(best, CONCENTRATION)) == "unclear"
     assert set(where(best, prior=CONCENTRATION).factor) == {0.01}
-    published = where(records.table(claim.flowers()), parts=4)
-    gains = paired(pd.concat([best, where(published, prior=NONE)]), "prior", NONE)
+    usual = where(records.table(plan.priors_on_flowers()), parts=4)
+    gains = paired(pd.concat([best, where(usual, prior=NONE)]), "prior", NONE)
     assert gains.foreground_iou.min() > 0
     on_object = best.groupby("prior").on_object.mean()
-    assert on_object.max() < where(published, prior=TV).on_object.mean() - 10
+    assert on_object.max() < where(usual, prior=TV).on_object.mean() - 10
 
 
 def test_on_what_it_depends_on():
-    rows = records.table(claim.dependence())
-    ahead = [name for name in claim.CHANGES if leads(rows, NONE, change=name).mean() > 0]
+    rows = records.table(plan.dependence())
+    ahead = [name for name in plan.CHANGES if leads(rows, NONE, change=name).mean() > 0]
     assert ahead == ["nothing"]
     for name in ("per_part", "k-means start", "no augmentation"):
         assert outcome(leads(rows, NONE, change=name)) == "loses"
-    for name in claim.CHANGES.keys() - {"ViT-S"}:
+    for name in plan.CHANGES.keys() - {"ViT-S"}:
         assert leads(rows, NONE, "covered", change=name).mean() < 0
     assert where(rows, change="ViT-S").groupby("prior").covered.mean().min() > 70
     for name in ("k-means start", "no augmentation"):
         assert where(rows, change=name).on_object.min() > 75
     withered = {"change": "per_part", "prior": TV}
-    for _, row in records.matched([r for r in claim.dependence() if r.labels == withered], RESULTS):
+    for _, row in records.matched([r for r in plan.dependence() if r.labels == withered], RESULTS):
         assert sorted(row["metrics"]["parts"]["area"])[-2] < 2
 
 
 def test_without_augmentation_nothing_else_changes():
-    plain = Config(**claim.ON_VALIDATION)
-    changed = Config(**claim.ON_VALIDATION | claim.CHANGES["no augmentation"])
-    assert {name for name, value in plain if value != getattr(changed, name)} == {"recipe"}
+    plain = Config(**plan.ON_VALIDATION)
+    changed = Config(**plan.ON_VALIDATION | plan.CHANGES["no augmentation"])
+    assert {name for name, value in plain if value != getattr(changed, name)} == {
+        "recipe",
+        "mixed_precision",
+    }
 
 
 def test_the_birds_differ_from_the_recipe_only_in_photos_and_precision(monkeypatch):
-    plain, ours = Config(dataset="cub", recipe="frozen"), Config(**claim.SETTINGS["cub"])
+    plain, ours = Config(dataset="cub", recipe="frozen"), Config(**plan.BIRDS)
     changed = {name for name, value in plain if value != getattr(ours, name)}
     assert changed == {"dataset", "mixed_precision"}
     photos = [Sample(Path(f"{i}.jpg"), i % 2) for i in range(60)]
@@ -128,12 +130,15 @@ def test_the_birds_differ_from_the_recipe_only_in_photos_and_precision(monkeypat
 
 
 def test_on_the_resnet():
-    assert Grid().rows("resnet").groupby("prior").foreground_iou.mean().idxmin() == CONCENTRATION
+    assert (
+        records.table(plan.resnet()).groupby("prior").foreground_iou.mean().idxmin()
+        == CONCENTRATION
+    )
 
 
 def test_on_leaving_one_thing_out():
-    changes = paired(records.table(claim.leave_one_out()), "left out", "nothing")
-    ours, paper = changes.groupby("left out"), reproduce.table_2(["nmi", "top1"])
+    changes = paired(records.table(plan.leave_one_out()), "left out", "nothing")
+    ours, paper = changes.groupby("left out"), published.table_2(["nmi", "top1"])
     clear = ["equivariance", "foreground presence", "Gumbel noise"]
     assert ours.nmi.mean().nsmallest(3).index.tolist() == clear
     assert paper.nmi.nsmallest(3).index.tolist() == [*clear[:2], "entropy"]
@@ -182,7 +187,7 @@ def test_the_gallery_has_a_reading_of_each_photo_under_each_prior(name):
     assert list(photos.values())[-1] == "worst"
     assert "dirty" not in str(gallery.about(name)["commits"])
     areas = {}
-    for prior in claim.PRIORS:
+    for prior in plan.PRIORS:
         logits = torch.stack([r.logits for r in gallery.readings(name, prior).values()])
         assert len(logits) == len(photos)
         areas[prior] = (logits.argmax(1) < logits.shape[1] - 1).float().mean()

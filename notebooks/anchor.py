@@ -1,0 +1,213 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#     notebook_metadata_filter: pdisco,-jupytext.text_representation
+#   kernelspec:
+#     display_name: Python 3 (ipykernel)
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # Why it fails, and the anchor
+#
+# **The paper's training fails because no loss says where the object ends. One more loss, which
+# needs no label and no mask, mends that in every seed that we tried.** That loss is ours, like
+# everything else in this chapter that is not called "as published". Nothing here is evidence for
+# the paper.
+#
+# <p class="for-the-notebook">This reads recorded runs, so run it in a clone of pdisco.</p>
+
+# %% tags=["remove-cell"]
+from pdisco.teaching.chapters import find_recorded_runs, source
+
+find_recorded_runs()
+import pandas as pd
+
+from experiments import agreement, charts, gallery, headline, plan, records
+from experiments.plan import ANCHOR, AS_PUBLISHED, FROZEN
+from experiments.summaries import paired, show, signed, summary, tell, where
+from pdisco import losses, starts
+from pdisco.display import figures
+
+figures.use_style()
+TV, CONCENTRATION, NONE = plan.PRIORS.values()
+
+
+def mean(rows, metric="foreground_iou", **labels):
+    return f"{where(rows, **labels)[metric].mean():.0f}"
+
+
+# %% [markdown]
+# ## A good seed and a bad one
+#
+# Here is the published recipe on Flowers, with a frozen backbone and four parts. Seed 0 is a usual
+# good run, and seed 2 the worst of our first five. They differ only in their random start and in
+# the order of their batches. The last row is seed 2 again, with the loss that this chapter adds.
+
+# %% tags=["remove-input"]
+figures.show(
+    gallery.draw("seeds"),
+    f"Two seeds of the paper's training, and the bad one mended. {gallery.credit('seeds')}",
+    alt="Seed 0 covers each flower with rings of parts. Seed 2 keeps only its middle. With the "
+    "anchor, seed 2 covers the whole flower.",
+)
+
+# %% [markdown]
+# ## The objective allows both
+#
+# Go through the losses, and ask which would object to a background that takes the outer petals.
+# Background presence wants *some* background, and foreground presence *some* window for each part.
+# The heart of a flower tells its species, so classification is content. Total variation is glad of
+# the shorter outline. So the bad runs have not failed to optimise. They have found a lower loss.
+
+# %% tags=["remove-input"]
+tested = where(records.table(plan.flowers()), method=FROZEN).sort_values("parts")
+figures.show(
+    charts.loss_and_score(tested),
+    "A point is a run of the published recipe, scored on the test split.",
+    alt="At each K, the runs with a low IoU lie to the left, at a lower loss than the good ones.",
+)
+
+# %% [markdown]
+# Neither the loss nor the accuracy can pick the good run. On birds the same gap works the other
+# way, and [a part takes the scenery](ablation.ipynb#real-birds).
+#
+# ## Say where the object ends
+#
+# The backbone knows. As in [the first chapter](features.ipynb), two clusters divide the patches
+# into object and background. We call their two prototypes the *split*, and $b_{ij}$ the share of a
+# patch that it gives to the background. The *anchor* asks the model's background map
+# $a = a^{K+1}$ to agree:
+#
+# $$\begin{aligned} \mathcal{L}_\text{anchor} = \frac{-1}{HW} \sum_{ij} b_{ij} \log a_{ij} \cr
+# + \, (1 - b_{ij}) \log (1 - a_{ij}) \end{aligned} \tag{16}$$
+
+# %% tags=["remove-input"]
+source(losses.anchor)
+
+# %% [markdown]
+# It sees only the sum of the parts, so it says nothing on how the object divides. Here is every
+# seed before and after, from the same random start, on Flowers' validation photos.
+
+# %% tags=["remove-input"]
+rows, second = records.table(plan.anchored()).sort_values("parts"), headline.published_recipe()
+second = where(second, draw=2).assign(runs="K=4, other\nviews")
+rows = pd.concat([rows.assign(runs="K=" + rows.parts.astype(str)), second], ignore_index=True)
+figures.show(
+    charts.seeds(charts.by_metric(rows, ["foreground_iou"]), "runs", hue="method"),
+    charts.DOTS,
+    alt="As published, the seeds scatter widely at each K. With the anchor they all lie in one "
+    "spot, to the right of the others.",
+)
+before, after = (where(rows, method=method) for method in (AS_PUBLISHED, ANCHOR))
+tell(f"""As published, these {len(before)} runs have an IoU from {before.foreground_iou.min():.1f}
+to {before.foreground_iou.max():.1f}. With the anchor, they have from
+{after.foreground_iou.min():.1f} to {after.foreground_iou.max():.1f}. **That score is the split's
+doing.** It is what k-means alone gets, and it says only that the model has kept the outline that
+we gave it. What the paper's losses still earn is how the object divides.""")
+
+# %% [markdown]
+# ## Two smaller additions
+#
+# Foreground presence asks for a part somewhere in the batch, so a part may come to stand for one
+# species. *Photo presence* asks for each part in each of the $B$ photos, where $\bar a$ is a map
+# averaged over a small window:
+#
+# $$\mathcal{L}_\text{photo} = 1 - \frac{1}{BK} \sum_{b,\, k \le K} \max_{ij} \bar a^k_{bij}
+# \tag{17}$$
+#
+# And the *split start* puts every part's prototype at the split's object, with a small random
+# nudge. Unlike a start from k-means, it leaves all of the dividing to the losses.
+
+# %% tags=["remove-input"]
+source(losses.photo_presence, starts.from_split)
+
+# %% tags=["remove-input"]
+alone = records.table(plan.additions())
+figures.show(
+    charts.seeds(charts.by_metric(alone, ["foreground_iou"]), "addition"),
+    f"Each addition alone, in the paper's setting at K=4. {charts.DOTS}",
+    alt="The seeds of the anchor lie together at the right, and those of the split start just left "
+    "of them. The others scatter.",
+)
+tell(f"""Alone, the split start gives {mean(alone, addition="split start")}, and photo presence
+{mean(alone, addition="photo presence")}. Our recipe `fast` has all three. It also tries a few
+starts and keeps the one with the lowest loss, which is sound only now that the anchor charges for
+a lost petal.""")
+
+# %% [markdown]
+# ## The priors, again
+#
+# At a weight of 1, the anchor does not hold the edge against concentration. So we also raise it
+# for all three priors, until they cover about the same area and differ only in how they divide the
+# object. On Flowers, in the paper's setting:
+
+# %% tags=["remove-input"]
+held = records.table(plan.anchored_priors())
+show(summary(held, ["anchor", "prior"], ["foreground_iou", "covered", "pieces"]))
+
+# %% [markdown]
+# Only `critters` have true parts by which to judge a division. These runs use `fast`.
+
+# %% tags=["remove-input"]
+drawn, strong = records.table(plan.fast_priors()), plan.STRONG_ANCHOR
+TRUE_PARTS = ["iou_wings", "iou_tail", "iou_head", "iou_body"]
+show(summary(drawn, ["anchor", "prior"], ["covered", *TRUE_PARTS]).drop(columns="seeds"))
+cost = where(paired(where(drawn, anchor=1), "prior", TV), prior=CONCENTRATION).iou_wings
+tell(f"""Under the usual anchor, concentration changes the wings' IoU by {signed(cost)}: it gives
+their tips to the background. Under an anchor of {strong} it cannot, and it then divides a critter
+as the others do. **Once the edge is held, total variation changes nothing here**: its parts score
+the same as with no prior. In our runs, the priors decide how much of the object is kept, and not
+how it divides.""")
+
+# %% [markdown]
+# ## What the start and the labels are worth
+#
+# These are runs of `fast`, from either start and without the classification loss. *Agreement* is
+# the share of the foreground on which two runs with different seeds find the same part.
+
+# %% tags=["remove-input"]
+variants, agreed = records.table(plan.variants_of_fast()), agreement.read()
+table = summary(variants, ["dataset", "variant"], ["foreground_iou", "nmi"]).drop(columns="seeds")
+names = {"two seeds": "agreement with itself", "with the first": "with the split start"}
+show(table.join(agreed.rename(columns=names)))
+
+# %% [markdown]
+# VARIANTS_READING
+#
+# A small folder is what most people have. These are CUB's first five flycatchers, at K=8.
+
+# %% tags=["remove-input"]
+folders = summary(records.table(plan.small_folders()), ["folder", "method"], ["nmi", "top1"])
+own = agreed["two seeds"].rename("agreement").rename_axis(folders.index.names)
+show(folders.drop(columns="seeds").join(own))
+
+# %% [markdown]
+# FOLDERS_READING
+#
+# ## Where the split is wrong
+#
+# The split takes what looks like the rim of the photos for background, and everything else for the
+# object. Put the critters on a table, as a camera at a feeder would see them, and the table is
+# object too.
+
+# %% tags=["remove-input"]
+figures.show(
+    gallery.draw("feeder"),
+    "The split start, and where seed 0 ends with and without the anchor.",
+    alt="Creatures on a round table. FEEDER_ALT",
+)
+feeder = records.table(plan.feeder())
+show(summary(feeder, ["method"], ["foreground_iou", "nmi", "covered"]))
+
+# %% [markdown]
+# FEEDER_READING
+#
+# ## Recap
+#
+# - The paper's losses leave the object's edge open, and a bad seed can reach a lower loss.
+# - The anchor fixes that edge from two clusters. The foreground IoU is then the split's doing.
+# - How the object divides is still the doing of the losses.
+# - `frozen` and `paper` stay the paper's, with none of this. `--anchor-weight 1` adds the anchor.
