@@ -71,7 +71,8 @@ def whole_run(config: Config) -> dict[str, float]:
 
 def main_command() -> dict[str, float]:
     """Seconds for the README's command with an empty cache, and for another seed after it."""
-    notebook, seconds = Path(__file__).parents[1] / "notebooks" / "train.ipynb", {}
+    notebook = Path(__file__).parents[1] / "notebooks" / "train.ipynb"
+    seconds: dict[str, float] = {}
     with TemporaryDirectory() as os.environ["PDISCO_CACHE"], TemporaryDirectory() as folder:
         for name, more in {"first": [], "later": ["-p", "seed", "1"]}.items():
             command = ["papermill", str(notebook), "-p", "dataset", "flowers", *more]

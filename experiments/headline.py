@@ -24,9 +24,8 @@ def main_command() -> str:
 
 
 def published_recipe() -> pd.DataFrame:
-    """Every run of it at K=4 on validation photos: ten seeds, and five on other cached views."""
-    draws = [where(records.table(plan.anchored()), parts=4), records.table(plan.second_draw())]
-    return pd.concat([rows.assign(draw=n) for n, rows in enumerate(draws, 1)], ignore_index=True)
+    """Its runs at K=4 on validation photos, with and without the anchor."""
+    return where(records.table(plan.anchored()), parts=4)
 
 
 def findings() -> dict[str, str]:

@@ -244,7 +244,7 @@ def small_folders() -> Study:
 def variants_of_fast() -> Study:
     """Either start, and no labels. Their agreement is taken on these runs too."""
     datasets = {name: {"dataset": name, "parts": parts} for name, parts in PARTS.items()}
-    variants = {f"{name} start": start for name, start in STARTS.items()}
+    variants: dict[str, Settings] = {f"{name} start": start for name, start in STARTS.items()}
     variants["no labels"] = {"classification_weight": 0}
     return cross(FEW_SEEDS, AT_224, {"dataset": datasets, "variant": variants})
 
@@ -269,8 +269,8 @@ def to_check() -> Study:
     return fast_on_critters()[:1] + cross(1, PUBLISHED, {"prior": priors()})
 
 
-# The book has no rows of this study, and says so.
-NOT_RUN = ("birds_448",)
+# The book lacks rows of these studies, and says so.
+NOT_RUN = ("birds_448", "second_draw")
 
 
 def studies(results: Path = RESULTS) -> dict[str, Callable[[], Study]]:

@@ -23,9 +23,7 @@
 from pdisco.teaching.chapters import find_recorded_runs, source
 
 find_recorded_runs()
-import pandas as pd
-
-from experiments import agreement, charts, gallery, headline, plan, records
+from experiments import agreement, charts, gallery, plan, records
 from experiments.plan import ANCHOR, AS_PUBLISHED, FROZEN
 from experiments.summaries import paired, show, signed, summary, tell, where
 from pdisco import losses, starts
@@ -92,11 +90,9 @@ source(losses.anchor)
 # seed before and after, from the same random start, on Flowers' validation photos.
 
 # %% tags=["remove-input"]
-rows, second = records.table(plan.anchored()).sort_values("parts"), headline.published_recipe()
-second = where(second, draw=2).assign(runs="K=4, other\nviews")
-rows = pd.concat([rows.assign(runs="K=" + rows.parts.astype(str)), second], ignore_index=True)
+rows = records.table(plan.anchored()).sort_values("parts", kind="stable")
 figures.show(
-    charts.seeds(charts.by_metric(rows, ["foreground_iou"]), "runs", hue="method"),
+    charts.seeds(charts.by_metric(rows, ["foreground_iou"]), "parts", hue="method"),
     charts.DOTS,
     alt="As published, the seeds scatter widely at each K. With the anchor they all lie in one "
     "spot, to the right of the others.",

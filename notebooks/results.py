@@ -53,13 +53,13 @@ figures.show(
 )
 show(headline.reproduction_table("foreground_iou").rename_axis("foreground IoU"))
 more = where(headline.published_recipe(), method=AS_PUBLISHED)
-poor = (more.foreground_iou < headline.POOR_IOU).groupby(more.draw).sum()
+poor = (more.foreground_iou < headline.POOR_IOU).sum()
 tell(f"""Top-1 reproduces in every run: it is {ours.top1.min():.1f} or more. The best seeds come
 within a point of Table 1's IoU, but others fall far short, and k-means scores higher than any.
 
-Five seeds are few, and they share one draw of the cached views. So we scored more at K=4, on
-validation photos. Of ten seeds, {poor[1]} stay below {headline.POOR_IOU}, and so do {poor[2]} of
-five on a second draw. [A later chapter](anchor.ipynb) shows why, and mends it.""")
+Five seeds are few, so we scored {len(more)} at K=4, on validation photos, and {poor} of them stay
+below {headline.POOR_IOU}. All share one draw of the cached views, and another draw may fail more or
+less often. [A later chapter](anchor.ipynb) shows why they fail, and mends it.""")
 
 # %% [markdown]
 # ## On birds

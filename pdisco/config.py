@@ -1,4 +1,4 @@
-"""Every setting, once. The notebook's parameters, the command line and the manual follow it."""
+"""Every setting, once. The command line follows it; `make notebooks` updates the manual."""
 
 import os
 from pathlib import Path
@@ -27,9 +27,10 @@ INCIDENTAL = {"data_dir", "out", "device", "workers", "overwrite", "on_epoch", "
 _OWN = dict.fromkeys(("prior", "extra_loss", "augment", "on_epoch"), "a function")
 _OWN |= {"dataset": "a pdisco.data.Dataset", "backbone": "an nn.Module"}
 
-# With these, none of our additions acts, whatever the recipe.
+# With these, and a start other than the split's, none of our additions acts.
 WITHOUT_OURS = {"anchor_weight": 0.0, "photo_presence_weight": 0.0, "starts": 1}
-# Field defaults are the `fast` recipe; these replace them in the others.
+# Field defaults are the `fast` recipe; these replace them in the others. Some equal them, and are
+# listed so that tuning `fast` cannot change the paper's recipe.
 PAPER = {
     "backbone": "facebook/dinov2-with-registers-base",
     "freeze_backbone": False,
@@ -68,7 +69,10 @@ def _setting(default: Any, meaning: str, **limits: Any) -> Any:
 
 
 def _loss(weight: float, meaning: str) -> Any:
-    """Declare a loss: the setting `NAME_weight` brings the function `pdisco.losses.NAME`."""
+    """Declare a loss: the setting `NAME_weight` brings the function `pdisco.losses.NAME`.
+
+    One that is not the paper's, and has a weight by default, also needs a 0 in `WITHOUT_OURS`.
+    """
     return Field(weight, description=meaning, json_schema_extra={"loss": True})
 
 
@@ -140,7 +144,9 @@ class Config(BaseModel):
 
     epochs: int = _setting(8, "passes over the training photos; 0 scores the start alone", ge=0)
     batch_size: Count = _setting(32, "photos in a step, over all processes and accumulation")
-    min_steps: Count = _setting(32, "an epoch repeats a small data set up to this many steps")
+    min_steps: Count = _setting(
+        32, "an epoch repeats a small data set for at least this many steps"
+    )
     backbone_lr: Weight = _setting(1e-6, "Adam's rate at batch 16; scaled by sqrt(batch_size/16)")
     prototype_lr: Weight = _setting(1e-3, "the same for the prototypes")
     head_lr: Weight = _setting(1e-2, "the same for the modulation and the classifier")
@@ -244,8 +250,12 @@ class Config(BaseModel):
         """A copy with changes. What merely followed the recipe follows a new recipe or data set."""
         settings = {"dataset": self.dataset, "recipe": self.recipe}
         defaults = Config(**settings)
+        # A stored run lists every setting, and so does not say which were chosen.
+        is_stored = self.model_fields_set >= self.essence.keys()
+        chosen = set() if is_stored else self.model_fields_set - defaults.model_fields_set
         for name, value in self:
-            if value != getattr(defaults, name) or isinstance(value, own_code.Given):
+            is_given = name in chosen or isinstance(value, own_code.Given)
+            if is_given or value != getattr(defaults, name):
                 settings[name] = value
         return Config(**settings | changes)
 

@@ -31,8 +31,8 @@ class Objective(nn.Module):
     """Maps a batch to the losses that have a weight. `live` batches hold images, not features.
 
     A loss is the function of that name in `pdisco.losses`, and gets the `TENSORS` that its
-    parameters name. `prior` and `extra_loss` are a user's own. There is no anchor without the
-    `split` (2, D), and `window` is that of photo presence.
+    parameters name. `prior` and `extra_loss` are a user's own. The anchor alone also gets the
+    `background` under the `split` (2, D), and needs that. `window` is that of photo presence.
     """
 
     def __init__(

@@ -239,14 +239,14 @@ def test_the_manuals_page_runs(photos, monkeypatch, module):
 
 def test_the_plain_loop_saves_what_load_and_predict_open(photos):
     (block,) = helpers.python_blocks("plain")
-    assert len([line for line in block.splitlines() if line]) <= 25
+    assert len([line for line in block.splitlines() if line]) <= 27
     Path("photos").symlink_to(photos)
     tiny = block.replace("facebook/dinov2-with-registers-small", "random/tiny")
     torch.manual_seed(0)
     exec(tiny.replace("224", "56"), scope := {})
     x = scope["x"]
     assert pdisco.load("mine.safetensors")(x).logits.equal(scope["model"].eval()(x).logits)
-    assert scope["loss"] < 6
+    assert losses.classification(scope["model"](x).logits, scope["labels"]) < 0.5
     assert main(["predict", "mine.safetensors", "photos/red", "--out", "out"]) == 0
 
 

@@ -149,6 +149,9 @@ def test_a_flat_folder_trains_without_classes_and_says_so(photos, said):
     assert "without the classification loss" in said()
     assert "classification" not in run.history
     assert "top1" not in run.metrics
+    others = {f"{name}_weight": 0 for name in pdisco.config.LOSSES if name != "classification"}
+    with pytest.raises(PdiscoError, match="Only classification has a weight"):
+        pdisco.train(dataset=photos / "red", **TINY | others)
     assert pdisco.predict(run.folder, photos / "red", "out").done == 10
 
 

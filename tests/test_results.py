@@ -33,7 +33,8 @@ def test_every_row_comes_from_committed_code():
 @pytest.mark.parametrize("study", plan.NOT_RUN)
 def test_a_study_without_rows_is_listed_as_not_run(study):
     assert f"--only {study}" in (ROOT / "book" / "manual" / "not_run.md").read_text("utf-8")
-    assert plan.FAST not in set(records.table(plan.studies()[study]()).method)
+    planned = plan.studies()[study]()
+    assert len(records.table(planned)) < len(planned)
 
 
 def test_what_is_labelled_as_the_papers_or_as_kmeans_takes_on_none_of_our_additions():

@@ -2,7 +2,8 @@
 
 A `Learner` is one model with its objective and its optimiser. A run is a `Contest` between one or
 more of them, which differ only in their start. The `Trainer` shows each batch to every learner of
-every run that it is given: one run for `train`, and a seed's variants for `compare`.
+every run that it is given: one run for `train`, and a seed's variants for `compare`. Both call
+`Trainer.of`, loop over `epochs`, and write a checkpoint after each.
 
 Everything random in an epoch follows from the seed and the epoch's number. So a checkpoint needs
 no generator state, and a resumed run ends with the weights of an unbroken one.
@@ -24,7 +25,7 @@ from torch import Tensor
 
 from pdisco import starts
 from pdisco._support import own_code
-from pdisco._support.errors import Diverged
+from pdisco._support.errors import Diverged, PdiscoError
 from pdisco._support.progress import say, track
 from pdisco.config import Config
 from pdisco.features import backbones, hardware
@@ -62,6 +63,8 @@ def make_objective(model: PDiscoFormer, config: Config, split: Tensor | None = N
     weights = config.loss_weights
     if not model.classes:
         weights.pop("classification", None)
+    if not weights:
+        raise PdiscoError("Only classification has a weight, and these photos have no classes.")
     prior = own_code.resolve("prior", config.prior) if config.has_own_prior else None
     extra = own_code.resolve("extra_loss", config.extra_loss) if config.extra_loss else None
     live = not config.caches_features
