@@ -182,9 +182,9 @@ AS_PUBLISHED, ANCHOR = "as published", "anchor"
 ANCHORED: dict[str, Settings] = {AS_PUBLISHED: {}, ANCHOR: {"anchor_weight": 1}}
 ADDITIONS = ANCHORED | {"photo presence": {"photo_presence_weight": 3}}
 ADDITIONS |= {"split start": {"prototype_start": "split"}}
-# Under this, the three priors cover about the same area.
-STRONG_ANCHOR = 30
-ANCHORS = values("anchor_weight", 1, STRONG_ANCHOR)
+# Under these, the three priors cover about the same area. A flower's petals lie further out.
+STRONG_ANCHOR = {"flowers": 100, "critters": 30}
+ANCHORS = {name: values("anchor_weight", 1, weight) for name, weight in STRONG_ANCHOR.items()}
 
 
 def anchored() -> Study:
@@ -197,7 +197,7 @@ def additions() -> Study:
 
 
 def anchored_priors() -> Study:
-    return cross(FEW_SEEDS, ON_VALIDATION, {"anchor": ANCHORS, "prior": priors()})
+    return cross(FEW_SEEDS, ON_VALIDATION, {"anchor": ANCHORS["flowers"], "prior": priors()})
 
 
 # How good is `fast`?
@@ -250,7 +250,7 @@ def variants_of_fast() -> Study:
 
 
 def fast_priors() -> Study:
-    return cross(SEEDS, {"dataset": "critters"}, {"anchor": ANCHORS, "prior": priors()})
+    return cross(SEEDS, {"dataset": "critters"}, {"anchor": ANCHORS["critters"], "prior": priors()})
 
 
 def feeder() -> Study:
@@ -280,7 +280,7 @@ def studies(results: Path = RESULTS) -> dict[str, Callable[[], Study]]:
         return lambda: [run for part in parts for run in part()]
 
     alone: Sequence[Callable[[], Study]] = (
-        *(pairs, more_seeds, sweep, dependence, leave_one_out, resnet, anchored, additions),
+        *(pairs, more_seeds, sweep, dependence, leave_one_out, resnet),
         *(
             second_draw,
             anchored_priors,
@@ -296,6 +296,7 @@ def studies(results: Path = RESULTS) -> dict[str, Callable[[], Study]]:
         "headline": joined(fast_on_flowers, fast_on_critters, fast_on_birds),
         "priors": joined(priors_on_flowers, priors_on_critters, priors_on_birds),
         **{study.__name__: study for study in alone},
+        "anchor": joined(anchored, additions, anchored_priors, more_seeds),
         "best": lambda: best(results),
         "birds_448": lambda: fast_on_birds(448),
         "check": to_check,

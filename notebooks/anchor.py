@@ -148,7 +148,7 @@ show(summary(held, ["anchor", "prior"], ["foreground_iou", "covered", "pieces"])
 # Only `critters` have true parts by which to judge a division. These runs use `fast`.
 
 # %% tags=["remove-input"]
-drawn, strong = records.table(plan.fast_priors()), plan.STRONG_ANCHOR
+drawn, strong = records.table(plan.fast_priors()), plan.STRONG_ANCHOR["critters"]
 TRUE_PARTS = ["iou_wings", "iou_tail", "iou_head", "iou_body"]
 show(summary(drawn, ["anchor", "prior"], ["covered", *TRUE_PARTS]).drop(columns="seeds"))
 cost = where(paired(where(drawn, anchor=1), "prior", TV), prior=CONCENTRATION).iou_wings
