@@ -283,7 +283,6 @@ def studies(results: Path = RESULTS) -> dict[str, Callable[[], Study]]:
         *(pairs, more_seeds, sweep, dependence, leave_one_out, resnet),
         *(
             second_draw,
-            anchored_priors,
             small_folders,
             variants_of_fast,
             fast_priors,
