@@ -281,14 +281,7 @@ def studies(results: Path = RESULTS) -> dict[str, Callable[[], Study]]:
 
     alone: Sequence[Callable[[], Study]] = (
         *(pairs, more_seeds, sweep, dependence, leave_one_out, resnet),
-        *(
-            second_draw,
-            small_folders,
-            variants_of_fast,
-            fast_priors,
-            feeder,
-            refined,
-        ),
+        *(second_draw, small_folders, variants_of_fast, fast_priors, feeder, refined),
     )
     return {
         "reproduction": joined(flowers, birds),

@@ -79,8 +79,8 @@ figures.show(
 # patch that it gives to the background. The *anchor* asks the model's background map
 # $a = a^{K+1}$ to agree:
 #
-# $$\begin{aligned} \mathcal{L}_\text{anchor} = \frac{-1}{HW} \sum_{ij} b_{ij} \log a_{ij} \cr
-# + \, (1 - b_{ij}) \log (1 - a_{ij}) \end{aligned} \tag{16}$$
+# $$\begin{aligned} \mathcal{L}_\text{anchor} &= -\frac{1}{HW} \sum_{ij} \ell_{ij} \cr
+# \ell &= b \log a \cr &\quad + (1 - b) \log (1 - a) \end{aligned} \tag{16}$$
 
 # %% tags=["remove-input"]
 source(losses.anchor)
@@ -111,8 +111,8 @@ we gave it. What the paper's losses still earn is how the object divides.""")
 # species. *Photo presence* asks for each part in each of the $B$ photos, where $\bar a$ is a map
 # averaged over a small window:
 #
-# $$\mathcal{L}_\text{photo} = 1 - \frac{1}{BK} \sum_{b,\, k \le K} \max_{ij} \bar a^k_{bij}
-# \tag{17}$$
+# $$\begin{aligned} \mathcal{L}_\text{photo} &= 1 - \frac{1}{BK} \sum_{n,\, k \le K} m^k_n \cr
+# m^k_n &= \max_{ij} \bar a^k_{nij} \end{aligned} \tag{17}$$
 #
 # And the *split start* puts every part's prototype at the split's object, with a small random
 # nudge. Unlike a start from k-means, it leaves all of the dividing to the losses.
@@ -193,13 +193,16 @@ show(folders.drop(columns="seeds").join(own))
 figures.show(
     gallery.draw("feeder"),
     "The split start, and where seed 0 ends with and without the anchor.",
-    alt="Creatures on a round table. FEEDER_ALT",
+    alt="Creatures on a round table. In every row the parts cover the table too.",
 )
 feeder = records.table(plan.feeder())
 show(summary(feeder, ["method"], ["foreground_iou", "nmi", "covered"]))
 
 # %% [markdown]
-# FEEDER_READING
+# The anchor holds that wrong edge as firmly as a right one, and a part is spent on the table.
+# `anchor_weight=0` frees the edge, but does not mend it: the parts begin on the table, and no loss
+# asks them to leave. So look at `parts.png`. Where a part has taken the furniture, crop the photos
+# closer, or [correct the masks](../book/manual/photos.md#5-correct-a-mask).
 #
 # ## Recap
 #

@@ -150,7 +150,8 @@ compare(
 # $T$, and those maps, warped back, must match the first ones.
 #
 # $$\begin{aligned} \mathcal{L}_\text{eq} &= 1 - \frac{1}{K} \sum_{k \le K} c^k \cr
-# c^k &= \cos\big(a^k(x),\, T^{-1} a^k(Tx)\big) \end{aligned} \tag{14}$$
+# c^k &= \cos\big(a^k(x),\, \tilde a^k\big) \cr
+# \tilde a^k &= T^{-1} a^k(Tx) \end{aligned} \tag{14}$$
 
 # %% tags=["remove-input"]
 source(losses.equivariance, warps.warp_back)

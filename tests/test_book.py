@@ -105,7 +105,8 @@ def test_a_page_is_whole(book, tab, name):
     ("words", "page"),
     [("own photos", "photos"), ("measurements", "photos"), ("custom dataset", "extending")],
 )
-def test_a_search_puts_the_right_page_first(book, tab, words, page):
+def test_a_search_puts_the_right_page_first(book, browser, words, page):
+    tab = browser.new_page()  # From disk, the search logs that it cannot fetch its excerpts.
     tab.goto(f"{(book / 'search.html').as_uri()}?q={words}")
     assert f"manual/{page}.html" in tab.locator("ul.search li a").first.get_attribute("href")
 

@@ -122,7 +122,7 @@ def test_a_renamed_run_is_listed_once(run):
     pdisco.name("mine", {"head": 1})
     explorer._receive(None, {"open": str(Path("mine").rename("better"))}, [])
     (model,) = explorer.data["models"]
-    assert (model["name"], model["titles"][0]) == ("better", "head")
+    assert (model["name"], model["titles"][0]) == ("better", "head (1)")
 
 
 @pytest.mark.hub

@@ -84,7 +84,7 @@ def grid(
     """
     count = len(rows[0])
 
-    def draw(columns: int, width: float) -> Figure:
+    def draw(columns: int, width: float, font: int) -> Figure:
         bands, side = math.ceil(count / columns), min(2.4, width / columns)
         height = bands * ((side + 0.1) * len(rows) + 0.25 * bool(titles)) + 0.4 * bool(parts)
         figure = Figure((side * columns + 0.3 * bool(row_titles), height), layout="constrained")
@@ -97,7 +97,7 @@ def grid(
                 rgb = picture.convert("RGB") if isinstance(picture, Image.Image) else picture
                 axes.imshow(rgb, cmap="cividis", vmin=0, vmax=1)
                 if r * count + c < len(titles):
-                    axes.set_title(titles[r * count + c], fontsize=9, parse_math=False)
+                    axes.set_title(titles[r * count + c], fontsize=font, parse_math=False)
                 if c % columns == 0 and r < len(row_titles):
                     axes.text(-0.04, 0.5, row_titles[r], transform=axes.transAxes, **_SIDEWAYS)
                 if decorate:
@@ -106,10 +106,10 @@ def grid(
             _add_legend(figure, PartNames(parts) if isinstance(parts, int) else parts)
         return figure
 
-    figure = draw(count, 8.6)
+    figure = draw(count, 8.6, 9)
     if figure.get_figwidth() > _NARROW + 0.3:
         columns = math.ceil(count / math.ceil(count / _NARROW_COLUMNS))
-        vars(figure)["narrow"] = lambda: draw(columns, min(_NARROW, 1.8 * columns))
+        vars(figure)["narrow"] = lambda: draw(columns, min(_NARROW, 1.8 * columns), 10)
     return figure
 
 
