@@ -189,11 +189,12 @@ ANCHORS = {name: values("anchor_weight", 1, weight) for name, weight in STRONG_A
 
 def anchored() -> Study:
     four = cross(MANY_SEEDS, ON_VALIDATION, {"parts": values("parts", 4), "method": ANCHORED})
-    return four + cross(SEEDS, ON_VALIDATION, {"parts": values("parts", 2, 8), "method": ANCHORED})
+    others = {"parts": values("parts", 2, 8), "method": {ANCHOR: ANCHORED[ANCHOR]}}
+    return four + cross(SEEDS, ON_VALIDATION, others)
 
 
 def additions() -> Study:
-    return cross(SEEDS, ON_VALIDATION, {"addition": ADDITIONS})
+    return cross(FEW_SEEDS, ON_VALIDATION, {"addition": ADDITIONS})
 
 
 def anchored_priors() -> Study:

@@ -23,6 +23,8 @@
 from pdisco.teaching.chapters import find_recorded_runs, source
 
 find_recorded_runs()
+import pandas as pd
+
 from experiments import agreement, charts, gallery, plan, records
 from experiments.plan import ANCHOR, AS_PUBLISHED, FROZEN
 from experiments.summaries import paired, show, signed, summary, tell, where
@@ -87,13 +89,16 @@ source(losses.anchor)
 
 # %% [markdown]
 # It sees only the sum of the parts, so it says nothing on how the object divides. Here is every
-# seed before and after, from the same random start, on Flowers' validation photos.
+# seed before and after, from the same random start.
 
 # %% tags=["remove-input"]
-rows = records.table(plan.anchored()).sort_values("parts", kind="stable")
+others = tested[tested.parts != 4].assign(method=AS_PUBLISHED)
+rows = pd.concat([others, records.table(plan.anchored())], ignore_index=True)
+rows = rows.sort_values(["parts", "method"], ascending=[True, False])
 figures.show(
     charts.seeds(charts.by_metric(rows, ["foreground_iou"]), "parts", hue="method"),
-    charts.DOTS,
+    f"{charts.DOTS} Runs are scored on validation photos, but for the published recipe at K=2 and "
+    "K=8, which is scored on the test split.",
     alt="As published, the seeds scatter widely at each K. With the anchor they all lie in one "
     "spot, to the right of the others.",
 )
@@ -153,7 +158,7 @@ TRUE_PARTS = ["iou_wings", "iou_tail", "iou_head", "iou_body"]
 show(summary(drawn, ["anchor", "prior"], ["covered", *TRUE_PARTS]).drop(columns="seeds"))
 cost = where(paired(where(drawn, anchor=1), "prior", TV), prior=CONCENTRATION).iou_wings
 tell(f"""Under the usual anchor, concentration changes the wings' IoU by {signed(cost)}: it gives
-their tips to the background. Under an anchor of {strong} it cannot, and it then divides a critter
+part of them to the background. Under an anchor of {strong} it cannot, and it then divides a critter
 as the others do. **Once the edge is held, total variation changes nothing here**: its parts score
 the same as with no prior. In our runs, the priors decide how much of the object is kept, and not
 how it divides.""")
@@ -181,7 +186,8 @@ own = agreed["two seeds"].rename("agreement").rename_axis(folders.index.names)
 show(folders.drop(columns="seeds").join(own))
 
 # %% [markdown]
-# FOLDERS_READING
+# Both starts beat version 1 by a wide margin, even with no classes. The k-means start is the
+# steadier from seed to seed, so [Your own photos](../book/manual/photos.md) uses it.
 #
 # ## Where the split is wrong
 #

@@ -135,7 +135,7 @@ def test_agreement_ignores_numbers_and_counts_the_foreground():
 def test_the_manuals_path_runs(photos, monkeypatch, said):
     """Every command and Python block of it, in order, with a tiny backbone as the default."""
     page = (ROOT / "book" / "manual" / "photos.md").read_text("utf-8")
-    monkeypatch.setitem(RECIPES, "fast", TINY | {"prototype_start": "kmeans"})
+    monkeypatch.setitem(RECIPES, "fast", TINY)
     monkeypatch.setattr(comparison, "SHOWN", 2)
     Path("photos").symlink_to(photos)
     for language, block in re.findall(r"```(bash|python)\n(.*?)```", page, re.DOTALL):
