@@ -36,7 +36,7 @@ def findings() -> dict[str, str]:
     tv, concentration, _ = iou.mean()[list(PRIORS.values())]
     return {
         "results": "**The paper reproduces, but not every time.** Our best run of its training "
-        f"has a foreground IoU of {before.max():.0f}, as the paper does at {paper:.0f}, but "
+        f"has a foreground IoU of {before.max():.1f}, against its {paper:.1f}, but "
         f"{(before < POOR_IOU).sum()} runs of {len(before)} stay below {POOR_IOU}.",
         "ablation": "**Total variation beats concentration** as the prior on a part's shape, by "
         f"{tv:.0f} to {concentration:.0f} at their published weights. With tuned weights they tie.",

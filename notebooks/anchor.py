@@ -106,8 +106,8 @@ before, after = (where(rows, method=method) for method in (AS_PUBLISHED, ANCHOR)
 tell(f"""As published, these {len(before)} runs have an IoU from {before.foreground_iou.min():.1f}
 to {before.foreground_iou.max():.1f}. With the anchor, they have from
 {after.foreground_iou.min():.1f} to {after.foreground_iou.max():.1f}. **That score is the split's
-doing.** It is what k-means alone gets, and it says only that the model has kept the outline that
-we gave it. What the paper's losses still earn is how the object divides.""")
+doing.** It is about what k-means alone gets, and says only that the model has kept the outline
+that we gave it. What the paper's losses still earn is how the object divides.""")
 
 # %% [markdown]
 # ## Two smaller additions
@@ -160,8 +160,8 @@ cost = where(paired(where(drawn, anchor=1), "prior", TV), prior=CONCENTRATION).i
 tell(f"""Under the usual anchor, concentration changes the wings' IoU by {signed(cost)}: it gives
 part of them to the background. Under an anchor of {strong} it cannot, and it then divides a critter
 as the others do. **Once the edge is held, total variation changes nothing here**: its parts score
-the same as with no prior. In our runs, the priors decide how much of the object is kept, and not
-how it divides.""")
+the same as with no prior. On flowers, either prior still halves the number of pieces in a part,
+but no ground truth says whether those parts are better.""")
 
 # %% [markdown]
 # ## What the start and the labels are worth
@@ -176,7 +176,13 @@ names = {"two seeds": "agreement with itself", "with the first": "with the split
 show(table.join(agreed.rename(columns=names)))
 
 # %% [markdown]
-# VARIANTS_READING
+# **The two starts score alike, but k-means is far steadier**: from the split start, two seeds can
+# divide a flower or a bird in different ways. It is the default because its parts are the losses'
+# own, where the k-means start leaves most patches in their first cluster.
+#
+# **Under the anchor, the class labels are worth little to the parts.** Without them no score in
+# this table moves by a point. On birds and critters, a run without labels agrees with the default
+# about as well as another seed does. Only on flowers do the labels steady the division.
 #
 # A small folder is what most people have. These are CUB's first five flycatchers, at K=8.
 

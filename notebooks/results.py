@@ -103,7 +103,8 @@ show(summary(birds, ["parts", "method"], ["nmi", "ari", "keypoint_error", "top1"
 nmi = birds.groupby(["method", "parts"]).nmi.mean()
 gain = nmi[FAST] - nmi[KMEANS]
 tell(f"""Against k-means on the same features, the losses change the NMI by {gain[8]:+.1f} with 8
-parts, and by {gain[16]:+.1f} with 16.""")
+parts, and by {gain[16]:+.1f} with 16. So on birds the losses learn parts about as good as k-means
+finds, and no better.""")
 
 # %% [markdown]
 # [The appendix](appendix.ipynb) checks what caching and freezing cost, and measures our refined

@@ -6,7 +6,17 @@ import pandas as pd
 import pytest
 import torch
 
-from experiments import RESULTS, gallery, plan, published, pulls, records, subsets
+from experiments import (
+    RESULTS,
+    agreement,
+    gallery,
+    headline,
+    plan,
+    published,
+    pulls,
+    records,
+    subsets,
+)
 from experiments.summaries import interval, paired, where
 from helpers import TINY
 from pdisco import Config
@@ -152,6 +162,48 @@ def test_on_leaving_one_thing_out():
     assert paper.top1["equivariance"] < paper.top1["nothing"]
     assert top1["modulation"] == "wins"
     assert paper.top1.idxmin() == "modulation"
+
+
+def test_on_the_anchor():
+    rows = records.table(plan.anchored())
+    before, after = (where(rows, method=method).foreground_iou for method in plan.ANCHORED)
+    assert after.min() > max(74, before.max())
+    assert 0.3 < (before < headline.POOR_IOU).mean() < 0.5
+    assert before[:5].argmin() == gallery.BAD_SEED["seed"]
+    alone = records.table(plan.additions()).groupby("addition").foreground_iou.min()
+    assert alone["anchor"] > alone["split start"] > 70 > alone["photo presence"]
+    assert outcome(leads(records.table(plan.more_seeds()), NONE)) == "unclear"
+
+
+def test_on_the_priors_under_the_anchor():
+    flowers, critters = records.table(plan.anchored_priors()), records.table(plan.fast_priors())
+    assert where(flowers, anchor=1, prior=CONCENTRATION).foreground_iou.max() < 40
+    assert leads(critters, CONCENTRATION, "iou_wings", anchor=1).min() > 20
+    for name, rows in [("flowers", flowers), ("critters", critters)]:
+        held = where(rows, anchor=plan.STRONG_ANCHOR[name]).groupby("prior").mean(numeric_only=True)
+        assert held.covered.max() < 1.1 * held.covered.min()
+    pieces = where(flowers, anchor=100).groupby("prior").pieces.mean()
+    assert pieces.drop(NONE).max() < 0.6 * pieces[NONE]
+    true_parts = held.filter(regex="^iou_")
+    assert (true_parts.max() - true_parts.min()).max() < 1
+
+
+def test_on_the_starts_and_the_labels():
+    rows, agreed = records.table(plan.variants_of_fast()), agreement.read()
+    scores = rows.groupby(["dataset", "variant"])[["foreground_iou", "nmi"]].mean()
+    assert (scores.groupby("dataset").max() - scores.groupby("dataset").min()).max(axis=None) < 1
+    assert where(rows, variant="k-means start").moved.max() < 50
+    own, across = (agreed[column].unstack() for column in agreed)
+    assert (own["k-means start"] > own["split start"] + 4).drop("critters").all()
+    cost = own["split start"] - across["no labels"]
+    assert cost[["cub", "critters"]].max() < 2 < 5 < cost["flowers"]
+    nmi = records.table(plan.small_folders()).groupby(["folder", "method"]).nmi.mean().unstack()
+    assert (nmi.drop(columns="version 1").min(axis=1) > nmi["version 1"] + 4).all()
+
+
+def test_at_the_feeder_the_parts_take_the_table_with_and_without_the_anchor():
+    rows = records.table(plan.feeder())
+    assert rows.foreground_iou.max() < 40 < rows.covered.min()
 
 
 def test_on_why_per_part_collapses():
