@@ -36,7 +36,7 @@ def findings() -> dict[str, str]:
     tv, concentration, _ = iou.mean()[list(PRIORS.values())]
     return {
         "results": "**The paper reproduces, but not every time.** Our best run of its training "
-        f"has a foreground IoU of {before.max():.1f}, against its {paper:.1f}, but "
+        f"has a foreground IoU of {before.max():.1f}, against the published {paper:.1f}, but "
         f"{(before < POOR_IOU).sum()} runs of {len(before)} stay below {POOR_IOU}.",
         "ablation": "**Total variation beats concentration** as the prior on a part's shape, by "
         f"{tv:.0f} to {concentration:.0f} at their published weights. With tuned weights they tie.",
@@ -53,24 +53,21 @@ def table() -> pd.DataFrame:
         "the same with our anchor": where(runs, method=ANCHOR),
         "`fast`, our default": where(fast, method=FAST),
     }
-    lines = {
-        f"the paper's figure, {how}": (
-            f"{published.scores('flowers', m).foreground_iou[4]:.1f}",
-            "",
-        )
-        for how, m in [("in full", published.TABLE_1), ("frozen", published.TABLE_C)]
-    }
+    lines = {}
+    for how, method in [("in full", published.TABLE_1), ("frozen", published.TABLE_C)]:
+        theirs = published.scores("flowers", method).foreground_iou[4]
+        lines[f"the paper's figure, {how}"] = f"{theirs:.1f}", "", "1"
     for name, rows in ours.items():
         iou = rows.foreground_iou
-        lines[name] = f"{iou.mean():.1f}", f"{iou.min():.1f} of {len(iou)}"
-    return pd.DataFrame(lines, ["Mean", "Worst run"]).T.rename_axis("Foreground IoU")
+        lines[name] = f"{iou.mean():.1f}", f"{iou.min():.1f}", str(len(iou))
+    return pd.DataFrame(lines, ["Mean", "Worst", "Runs"]).T.rename_axis("Foreground IoU")
 
 
 ABOUT_THE_TABLE = (
-    "*Foreground IoU* is how well four parts together overlap the true flower, from 0 to 100. The "
-    "middle rows have a frozen backbone and score validation photos; the others score the test "
-    "split. In the last two, the outline is the work of our additions, "
-    "and no evidence for the paper."
+    "*Foreground IoU* is how well four parts together overlap the true flower, from 0 to 100. Our "
+    "runs of the paper's training have a frozen backbone and score validation photos; the other "
+    "rows score the test split. In the last two, the outline is the work of our additions, and no "
+    "evidence for the paper."
 )
 
 

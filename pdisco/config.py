@@ -251,7 +251,7 @@ class Config(BaseModel):
         settings = {"dataset": self.dataset, "recipe": self.recipe}
         defaults = Config(**settings)
         # A stored run lists every setting, and so does not say which were chosen.
-        is_stored = self.model_fields_set >= self.essence.keys()
+        is_stored = self.model_fields_set >= {k for k, v in self.essence.items() if v is not None}
         chosen = set() if is_stored else self.model_fields_set - defaults.model_fields_set
         for name, value in self:
             is_given = name in chosen or isinstance(value, own_code.Given)
