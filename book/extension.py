@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,12 @@ os.environ["PYTHONPATH"] = str(Path(__file__).parent.parent)
 os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"  # A first build would keep the bar in a page.
 
 
-def drop_thebe(app: Any, page: str, template: str, context: dict[str, Any], tree: Any) -> None:
-    """Thebe is not used, and its scripts log an error on every page."""
+def drop_scripts(app: Any, page: str, template: str, context: dict[str, Any], tree: Any) -> None:
+    """Thebe is not used, and logs an error on every page. Widgets' state repeats the explorer's."""
     context["script_files"][:] = [
         script
         for script in context["script_files"]
-        if "thebe" not in f"{script.filename}{script.attributes}".lower()
+        if not re.search("thebe|widget-state", f"{script.filename}{script.attributes}".lower())
     ]
 
 
@@ -31,6 +32,6 @@ def wrap_sources(app: Any, error: Exception | None) -> None:
 
 def setup(app: Any) -> dict[str, bool]:
     data.load("critters")  # Drawn now, so that no chapter shows the progress of drawing them.
-    app.connect("html-page-context", drop_thebe, priority=900)
+    app.connect("html-page-context", drop_scripts, priority=900)
     app.connect("build-finished", wrap_sources)
     return {"parallel_read_safe": True}

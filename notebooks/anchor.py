@@ -60,14 +60,14 @@ figures.show(
 # Go through the losses, and ask which would object to a background that takes the outer petals.
 # Background presence wants *some* background, and foreground presence *some* window for each part.
 # The heart of a flower tells its species, so classification is content. Total variation is glad of
-# the shorter outline. So the bad runs have not failed to optimise. They have found a lower loss.
+# the shorter outline. So the bad runs have not failed to optimise: on average, their loss is lower.
 
 # %% tags=["remove-input"]
 tested = where(records.table(plan.flowers()), method=FROZEN).sort_values("parts")
 figures.show(
     charts.loss_and_score(tested),
     "A point is a run of the published recipe, scored on the test split.",
-    alt="At each K, the runs with a low IoU lie to the left, at a lower loss than the good ones.",
+    alt="At each K, the runs with a low IoU mostly lie at a lower loss than the good ones.",
 )
 
 # %% [markdown]
@@ -177,8 +177,8 @@ show(table.join(agreed.rename(columns=names)))
 
 # %% [markdown]
 # **The two starts score alike, but k-means is far steadier**: from the split start, two seeds can
-# divide a flower or a bird in different ways. It is the default because its parts are the losses'
-# own, where the k-means start leaves most patches in their first cluster.
+# divide a flower or a bird in different ways. The split start is the default because its parts
+# are the losses' own. The k-means start leaves most patches in their first cluster.
 #
 # **Under the anchor, the class labels are worth little to the parts.** Without them no score in
 # this table moves by a point. On birds and critters, a run without labels agrees with the default

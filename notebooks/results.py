@@ -27,7 +27,7 @@ from pdisco.teaching.chapters import find_recorded_runs
 find_recorded_runs()
 from experiments import charts, headline, plan, published, records
 from experiments.plan import AS_PUBLISHED, FAST, FROZEN, KMEANS
-from experiments.summaries import show, summary, tell, where
+from experiments.summaries import show, signed, summary, tell, where
 from pdisco.display import figures
 
 figures.use_style()
@@ -102,9 +102,9 @@ birds = records.table(plan.fast_on_birds()).sort_values("parts", kind="stable")
 show(summary(birds, ["parts", "method"], ["nmi", "ari", "keypoint_error", "top1"]))
 nmi = birds.groupby(["method", "parts"]).nmi.mean()
 gain = nmi[FAST] - nmi[KMEANS]
-tell(f"""Against k-means on the same features, the losses change the NMI by {gain[8]:+.1f} with 8
-parts, and by {gain[16]:+.1f} with 16. So on birds the losses learn parts about as good as k-means
-finds, and no better.""")
+tell(f"""Against k-means on the same features, the losses change the NMI by {signed(gain[[8]])}
+with 8 parts, and by {signed(gain[[16]])} with 16. So on birds the losses learn parts about as good
+as k-means finds, and no better.""")
 
 # %% [markdown]
 # [The appendix](appendix.ipynb) checks what caching and freezing cost, and measures our refined
