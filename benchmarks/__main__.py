@@ -38,11 +38,9 @@ def alone(probe: Callable[..., dict[str, float]], *arguments: Any) -> dict[str, 
 
 def of_extraction(seconds: dict[str, float]) -> list[Row]:
     rate = {name: 1 / value for name, value in seconds.items()}
-    half = [
-        ratio("The same in bfloat16", rate[n], rate["bare"], "views/s")
-        for n in rate
-        if n == "bfloat16"
-    ]
+    half = []
+    if "bfloat16" in rate:
+        half.append(ratio("The same in bfloat16", rate["bfloat16"], rate["bare"], "views/s"))
     return [
         ratio("Extraction, against timm's rate", rate["ours"], rate["bare"], "views/s"),
         *half,
@@ -70,10 +68,13 @@ def fast() -> list[Row]:
     large = alone(probes.large_photo)
     paper, warm = step["k4"] * MANY * PAPER.epochs, many["seconds"]
     cold = warm + views["ours"] * MANY * FAST.views
-    in_half = [warm + views[n] * MANY * FAST.views for n in views if n == "bfloat16"]
+    half = []
+    if "bfloat16" in views:
+        cold_in_half = warm + views["bfloat16"] * MANY * FAST.views
+        half.append(ratio("The same, with features in bfloat16", paper, cold_in_half, "s"))
     return [
         ratio("Speed-up over `paper`, empty cache", paper, cold, "s"),
-        *(ratio("The same, with features in bfloat16", paper, seconds, "s") for seconds in in_half),
+        *half,
         ratio("Speed-up over `paper`, full cache", paper, warm, "s"),
         *of_extraction(views),
         ratio("Ten times the photos: an epoch", many["epoch"], few["epoch"], "s"),

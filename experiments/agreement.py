@@ -7,12 +7,11 @@ import numpy as np
 import pandas as pd
 import torch
 
-import pdisco
 from experiments import RESULTS, plan, records
 from pdisco._support import files
 from pdisco.parts.names import agreement
 from pdisco.storage.runs import commit
-from pdisco.training.comparison import Variant
+from pdisco.training.comparison import Runs, Variant
 
 FILE = "agreement.csv"
 
@@ -20,14 +19,14 @@ FILE = "agreement.csv"
 def record(results: Path) -> None:
     """A variant meets the defaults with another seed, just as the defaults meet themselves."""
     seen: dict[str, dict[str, Variant]] = {}
+    runs = Runs(records.RUNS)
     folders = [r for r in plan.small_folders() if r.labels["method"].endswith("start")]
     for labels, config, _ in plan.variants_of_fast() + folders:
         dataset, name = labels.values()
-        scored = pdisco.data.load(config.dataset).test
-        variant = seen.setdefault(dataset, {}).setdefault(
-            name, Variant(scored, torch.device("cpu"))
-        )
-        variant.add(records.train(config))
+        variants = seen.setdefault(dataset, {})
+        if name not in variants:
+            variants[name] = Variant(runs.dataset(config).test, torch.device("cpu"))
+        variants[name].add(runs.train(config))
     rows = []
     for dataset, variants in seen.items():
         first = next(iter(variants.values())).maps
