@@ -9,6 +9,7 @@ import torch
 from experiments import (
     RESULTS,
     agreement,
+    background,
     check,
     cover,
     emergence,
@@ -26,6 +27,7 @@ PRODUCTS = {
     "flags": packaged.record_flags,
     "gallery": gallery.record,
     "mending": gallery.record_mending,
+    "background": background.record,
     "agreement": agreement.record,
     "example": gallery.draw_example,
     "cover": cover.draw,

@@ -113,12 +113,17 @@ def _record(name: str, chosen: dict[Sample, str], results: Path) -> None:
         arrays[f"{key}/votes"] = torch.stack(votes).half().numpy()
         about["commits"][key], about["classes"] = run.provenance["commit"], run.model.classes
         if name != "feeder":
-            files.write(_head(name, key, results), weights.locate(run.folder).read_bytes())
+            files.write(head(name, key, results), weights.locate(run.folder).read_bytes())
     np.savez_compressed(results / FOLDER / name, about=json.dumps(about), **arrays)
 
 
-def _head(name: str, prior: str, results: Path) -> Path:
+def head(name: str, prior: str, results: Path) -> Path:
     return results / FOLDER / f"{name}-{prior}.safetensors"
+
+
+def recorded_in(results: Path) -> Path:
+    """These results if they have a gallery of their own, or else the book's."""
+    return results if (results / FOLDER / "flowers.npz").exists() else RESULTS
 
 
 def about(name: str, results: Path = RESULTS) -> dict[str, Any]:
@@ -176,8 +181,7 @@ def draw(name: str, results: Path = RESULTS, only: str | None = None) -> Figure:
 
 def draw_example(results: Path) -> None:
     """The README's picture: the example flower under a good seed, a bad one, and the anchor."""
-    source = results if (results / FOLDER / "flowers.npz").exists() else RESULTS
-    figure = draw("seeds", source, only=EXAMPLE_PHOTO.name)
+    figure = draw("seeds", recorded_in(results), only=EXAMPLE_PHOTO.name)
     titles = ["photo", "a good seed", "a bad seed", "+ our anchor"]
     for axes, title in zip(figure.axes, titles, strict=True):
         axes.set_title(title, fontsize=18)
@@ -191,7 +195,7 @@ def explorer(name: str) -> Explorer:
         widget.add_photo(photo, key)
     for model, (title, _) in MODELS[name].items():
         read = [reading for key, reading in readings(name, model).items() if key in found]
-        widget.add_recorded(_head(name, model, RESULTS), title, about(name)["classes"], read)
+        widget.add_recorded(head(name, model, RESULTS), title, about(name)["classes"], read)
     if name in SETTINGS:
         widget.add_model(name.replace("cub", "birds"), "the defaults of fast")
     return widget

@@ -40,10 +40,12 @@ def assert_as_if_alone(config, folder):
     pd.testing.assert_frame_equal(shared.history, alone.history, atol=1e-4)
 
 
-def test_each_variant_ends_as_it_would_alone(photos, said):
-    pdisco.compare(VARIANTS, 2, out="grid", dataset=photos, pairs=2, **FROZEN)
-    assert said().count("Training 5 runs of seed") == 2
-    for _, config in comparison.expand(VARIANTS, 2, dataset=photos, pairs=2, **FROZEN):
+@pytest.mark.parametrize(("seeds", "settings"), [(2, {"pairs": 2}), (1, {"accumulation": 2})])
+def test_each_variant_ends_as_it_would_alone(photos, said, seeds, settings):
+    settings = FROZEN | settings | {"dataset": photos}
+    pdisco.compare(VARIANTS, seeds, out="grid", **settings)
+    assert said().count("Training 5 runs of seed") == seeds
+    for _, config in comparison.expand(VARIANTS, seeds, **settings):
         assert_as_if_alone(config, "grid")
 
 
