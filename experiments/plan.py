@@ -59,9 +59,11 @@ PUBLISHED_WEIGHT = {"tv": 1.0, "concentration": 1000.0}
 PARTS = {"flowers": 4, "cub": 8, "critters": 4}
 SMALL = "facebook/dinov2-with-registers-small"
 SEEDS, FEW_SEEDS, MANY_SEEDS = 5, 3, 10
+PRECISIONS = {"float32": {"mixed_precision": "no"}, "bfloat16": {"mixed_precision": "bf16"}}
 
 # What stands under the paper's name, or as k-means alone, has none of our additions.
 FROZEN, KMEANS, FAST, FAST_1 = "frozen", "k-means alone", "fast", "fast, version 1"
+FROM_KMEANS = "fast, from k-means"
 UNTRAINED = {"prototype_start": "kmeans", "epochs": 0} | WITHOUT_OURS
 VERSION_1 = FORMER_DEFAULTS["fast"] | {"mixed_precision": "no"}
 # The paper's losses and rates, from k-means, on the small backbone and the short schedule.
@@ -108,10 +110,18 @@ def fewest_good_pairs(rows: pd.DataFrame) -> int:
     return int(scores.index[scores["mean"] >= best["mean"] - best["std"]].min())
 
 
+def _every_start(methods: Levels) -> Study:
+    """Five seeds at each K. At K=4 there are ten, and five more on a second draw of the views."""
+    study = []
+    for parts, draw, seeds in [(4, 0, MANY_SEEDS), (2, 0, SEEDS), (8, 0, SEEDS), (4, 1, SEEDS)]:
+        factors = {"parts": values("parts", parts), "draw": values("view_seed", draw)}
+        study += cross(seeds, FLOWERS, factors | {"method": methods})
+    return study
+
+
 def flowers() -> Study:
-    trained = cross(SEEDS, FLOWERS, {"method": {FROZEN: {}}, "parts": FLOWER_PARTS})
     untrained = {"method": {KMEANS: UNTRAINED}, "parts": FLOWER_PARTS}
-    return trained + cross(FEW_SEEDS, FLOWERS, untrained)
+    return _every_start({FROZEN: {}}) + cross(FEW_SEEDS, FLOWERS, untrained)
 
 
 def birds() -> Study:
@@ -120,8 +130,7 @@ def birds() -> Study:
 
 def on_a_gpu() -> Study:
     recipes = {"frozen": CRITTERS, "paper": CRITTERS | {"recipe": "paper"}}
-    precisions = {"float32": {"mixed_precision": "no"}, "bfloat16": {"mixed_precision": "bf16"}}
-    factors = {"recipe": recipes, "precision": precisions}
+    factors = {"recipe": recipes, "precision": PRECISIONS}
     return cross(SEEDS, {"backbone": SMALL, "device": "cuda"}, factors)
 
 
@@ -141,12 +150,7 @@ def priors_on_birds() -> Study:
 
 
 def more_seeds() -> Study:
-    return cross(MANY_SEEDS, ON_VALIDATION, {"prior": priors("tv", "none")})
-
-
-def second_draw() -> Study:
-    """All other runs share one draw of the cached views."""
-    return cross(SEEDS, ON_VALIDATION | {"view_seed": 1}, {"method": ANCHORED})
+    return cross(MANY_SEEDS, FLOWERS, {"prior": priors("tv", "none")})
 
 
 def sweep() -> Study:
@@ -188,17 +192,15 @@ ANCHORS = {name: values("anchor_weight", 1, weight) for name, weight in STRONG_A
 
 
 def anchored() -> Study:
-    four = cross(MANY_SEEDS, ON_VALIDATION, {"parts": values("parts", 4), "method": ANCHORED})
-    others = {"parts": values("parts", 2, 8), "method": {ANCHOR: ANCHORED[ANCHOR]}}
-    return four + cross(SEEDS, ON_VALIDATION, others)
+    return _every_start(ANCHORED)
 
 
 def additions() -> Study:
-    return cross(FEW_SEEDS, ON_VALIDATION, {"addition": ADDITIONS})
+    return cross(SEEDS, FLOWERS, {"addition": ADDITIONS})
 
 
 def anchored_priors() -> Study:
-    return cross(FEW_SEEDS, ON_VALIDATION, {"anchor": ANCHORS["flowers"], "prior": priors()})
+    return cross(SEEDS, FLOWERS, {"anchor": ANCHORS["flowers"], "prior": priors()})
 
 
 # How good is `fast`?
@@ -231,10 +233,16 @@ def fast_on_critters() -> Study:
     return _beside_kmeans(MANY_SEEDS, {"dataset": "critters"}, values("parts", 4))
 
 
-def fast_on_birds(size: int = 224) -> Study:
-    settings = {"dataset": "cub"} | (AT_224 if size == 224 else {})
-    before = cross(SEEDS, settings, {"parts": BIRD_PARTS, "method": {FAST_1: VERSION_1}})
-    return _beside_kmeans(SEEDS, settings, BIRD_PARTS) + before
+def fast_on_birds() -> Study:
+    others = {FROM_KMEANS: STARTS["k-means"], FAST_1: VERSION_1}
+    beside = cross(SEEDS, {"dataset": "cub"}, {"parts": BIRD_PARTS, "method": others})
+    return _beside_kmeans(SEEDS, {"dataset": "cub"}, BIRD_PARTS) + beside
+
+
+def half_precision() -> Study:
+    """Where `fast` would take bfloat16 by itself, does that change its scores?"""
+    settings = SMALL_FOLDERS["100 photos"] | {"parts": 8}
+    return cross(SEEDS, settings, {"start": STARTS, "precision": PRECISIONS})
 
 
 def small_folders() -> Study:
@@ -282,7 +290,7 @@ def studies(results: Path = RESULTS) -> dict[str, Callable[[], Study]]:
 
     alone: Sequence[Callable[[], Study]] = (
         *(pairs, more_seeds, sweep, dependence, leave_one_out, resnet),
-        *(second_draw, small_folders, variants_of_fast, fast_priors, feeder, refined),
+        *(small_folders, variants_of_fast, half_precision, fast_priors, feeder, refined),
     )
     return {
         "reproduction": joined(flowers, birds),
@@ -291,7 +299,7 @@ def studies(results: Path = RESULTS) -> dict[str, Callable[[], Study]]:
         **{study.__name__: study for study in alone},
         "anchor": joined(anchored, additions, anchored_priors, more_seeds),
         "best": lambda: best(results),
-        "birds_448": lambda: fast_on_birds(448),
+        "birds_448": fast_on_birds,
         "check": to_check,
         "gpu": on_a_gpu,
     }
