@@ -79,6 +79,8 @@ CRITTERS: Settings = {"dataset": "critters", "recipe": "frozen", "batch_size": 3
 # A view at 518 px takes five times the patches, hence a third of the photos, in bfloat16.
 BIRDS: Settings = FOR_BIRDS["frozen"] | {"recipe": "frozen", "mixed_precision": "bf16"}
 BIRDS["dataset"] = "experiments.subsets:ten_of_each_bird"
+# The paper's 5,200 steps or so, and foreground presence over the 8 photos of one of its GPUs.
+FULL_DOSE = BIRDS | {"dataset": "cub", "min_steps": 184, "accumulation": 4}
 FLOWER_PARTS, BIRD_PARTS = values("parts", 4, 2, 8), values("parts", 8, 16)
 
 LEFT_OUT: dict[str, Settings] = {"nothing": {}}
@@ -126,6 +128,11 @@ def flowers() -> Study:
 
 def birds() -> Study:
     return cross(FEW_SEEDS, BIRDS, {"parts": BIRD_PARTS, "method": {FROZEN: {}, KMEANS: UNTRAINED}})
+
+
+def full_dose() -> Study:
+    eight = cross(FEW_SEEDS, FULL_DOSE, {"parts": values("parts", 8), "prior": priors("tv")})
+    return eight + cross(FEW_SEEDS, FULL_DOSE, {"parts": values("parts", 16), "prior": priors()})
 
 
 def on_a_gpu() -> Study:
@@ -279,7 +286,7 @@ def to_check() -> Study:
 
 
 # The book lacks rows of these studies, and says so.
-NOT_RUN = ("birds_448", "second_draw")
+NOT_RUN = ("full_dose",)
 
 
 def studies(results: Path = RESULTS) -> dict[str, Callable[[], Study]]:
@@ -289,7 +296,7 @@ def studies(results: Path = RESULTS) -> dict[str, Callable[[], Study]]:
         return lambda: [run for part in parts for run in part()]
 
     alone: Sequence[Callable[[], Study]] = (
-        *(pairs, more_seeds, sweep, dependence, leave_one_out, resnet),
+        *(pairs, full_dose, more_seeds, sweep, dependence, leave_one_out, resnet),
         *(small_folders, variants_of_fast, half_precision, fast_priors, feeder, refined),
     )
     return {
