@@ -145,7 +145,8 @@ def on_a_gpu() -> Study:
 
 
 def priors_on_flowers() -> Study:
-    return cross(SEEDS, FLOWERS, {"parts": FLOWER_PARTS, "prior": priors()})
+    four = cross(MANY_SEEDS, FLOWERS, {"parts": values("parts", 4), "prior": priors()})
+    return four + cross(SEEDS, FLOWERS, {"parts": values("parts", 2, 8), "prior": priors()})
 
 
 def priors_on_critters() -> Study:
@@ -154,10 +155,6 @@ def priors_on_critters() -> Study:
 
 def priors_on_birds() -> Study:
     return cross(FEW_SEEDS, BIRDS, {"parts": BIRD_PARTS, "prior": priors()})
-
-
-def more_seeds() -> Study:
-    return cross(MANY_SEEDS, FLOWERS, {"prior": priors("tv", "none")})
 
 
 def sweep() -> Study:
@@ -296,7 +293,7 @@ def studies(results: Path = RESULTS) -> dict[str, Callable[[], Study]]:
         return lambda: [run for part in parts for run in part()]
 
     alone: Sequence[Callable[[], Study]] = (
-        *(pairs, full_dose, more_seeds, sweep, dependence, leave_one_out, resnet),
+        *(pairs, full_dose, sweep, dependence, leave_one_out, resnet),
         *(small_folders, variants_of_fast, half_precision, fast_priors, feeder, refined),
     )
     return {
@@ -304,7 +301,7 @@ def studies(results: Path = RESULTS) -> dict[str, Callable[[], Study]]:
         "headline": joined(fast_on_flowers, fast_on_critters, fast_on_birds),
         "priors": joined(priors_on_flowers, priors_on_critters, priors_on_birds),
         **{study.__name__: study for study in alone},
-        "anchor": joined(anchored, additions, anchored_priors, more_seeds),
+        "anchor": joined(anchored, additions, anchored_priors),
         "best": lambda: best(results),
         "birds_448": fast_on_birds,
         "check": to_check,
