@@ -86,6 +86,7 @@ backbone_lr = None
 prototype_lr = None
 head_lr = None
 halve_every = None
+weight_decay = None
 clip_norm = None
 
 # The hardware

@@ -151,6 +151,7 @@ class Config(BaseModel):
     prototype_lr: Weight = _setting(1e-3, "the same for the prototypes")
     head_lr: Weight = _setting(1e-2, "the same for the modulation and the classifier")
     halve_every: Count = _setting(2, "epochs between halvings of the rates")
+    weight_decay: Weight = _setting(0.0, "AdamW's decay of every trained weight; not in the paper")
     clip_norm: float = _setting(2.0, "largest norm of the gradient", gt=0)
 
     device: Literal["auto", "cpu", "cuda", "mps"] = _setting("auto", "auto takes a GPU if any")

@@ -104,6 +104,16 @@ def test_the_gradient_is_clipped():
     assert plain_descent(config, model, [batch])[0].norm() == pytest.approx(0.01, rel=1e-2)
 
 
+@pytest.mark.parametrize(("decay", "left"), [(0, 1), (0.5, 0.95)])
+def test_weight_decay_shrinks_a_weight_by_its_rate_whatever_the_gradient(decay, left):
+    config, model, _ = case(weight_decay=decay, prototype_lr=0.1, batch_size=16)
+    optimiser, prototypes = trainer.make_optimiser(model, config), model.head.prototypes
+    trainer.set_rates(optimiser, 0, 1)
+    before, prototypes.grad = prototypes.detach().clone(), torch.zeros_like(prototypes)
+    optimiser.step()
+    assert torch.allclose(prototypes, left * before)
+
+
 def test_pieces_are_averaged():
     config, model, batch = case(clip_norm=1e9, **QUIET)
     whole, seen = plain_descent(config, copy.deepcopy(model), [batch])

@@ -22,7 +22,7 @@ METHOD_VERSIONS = {"fast": 2, "frozen": 1, "paper": 2}
 # Settings that decide a result and that the first release lacked, with the value that held
 # before they came. A loss needs no entry: before it existed, its weight was 0.
 ADDED_LATER: dict[str, Any] = {"pairs": 1, "prior_weight": 1.0, "match": None}
-ADDED_LATER |= {"view_seed": 0, "starts": 1, "photo_presence_window": 1}
+ADDED_LATER |= {"view_seed": 0, "starts": 1, "photo_presence_window": 1, "weight_decay": 0.0}
 ADDED_LATER |= {"augment": None, "extra_loss": None, "extra_loss_weight": 1.0}
 FIRST_LOSSES = (
     *("classification", "total_variation", "concentration", "entropy"),

@@ -80,7 +80,8 @@ def make_optimiser(model: PDiscoFormer, config: Config) -> torch.optim.Adam:
         ([*head.modulation.parameters(), head.classifier], config.head_lr),
     ]
     scale = math.sqrt(config.batch_size / 16)
-    return torch.optim.Adam([{"params": p, "first_lr": lr * scale} for p, lr in groups if p])
+    in_use = [{"params": p, "first_lr": lr * scale} for p, lr in groups if p]
+    return torch.optim.Adam(in_use, weight_decay=config.weight_decay, decoupled_weight_decay=True)
 
 
 def set_rates(optimiser: torch.optim.Optimizer, epoch: int, halve_every: int) -> None:
