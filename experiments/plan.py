@@ -277,6 +277,29 @@ def refined() -> Study:
     return [run._replace(scoring={"refine": True}) for run in runs]
 
 
+# What are the best bird parts that we can make?
+
+# `fast` on the paper's backbone and size. On birds, the loss does not tell a good start from a bad.
+LARGE: Settings = {"dataset": "cub", "backbone": PAPER["backbone"], "image_size": 518}
+LARGE |= {"mixed_precision": "bf16", "starts": 1}
+TRIED: dict[str, Settings] = {
+    "nothing": {},
+    "k-means start": STARTS["k-means"],
+    "equivariance at 1": {"equivariance_weight": 1},
+    "weight decay of 0.05": {"weight_decay": 0.05},
+    "classification at 0.1": {"classification_weight": 0.1},
+    "no classification": {"classification_weight": 0},
+    "window of 1": {"photo_presence_window": 1},
+    "window of 2": {"photo_presence_window": 2},
+    "no photo presence": {"photo_presence_weight": 0},
+    KMEANS: UNTRAINED,
+}
+
+
+def bird_tuning() -> Study:
+    return cross(FEW_SEEDS, LARGE | {"split": "val", "parts": 16}, {"change": TRIED})
+
+
 def to_check() -> Study:
     """A few quick rows, with each prior among them, that need no data set."""
     return fast_on_critters()[:1] + cross(1, PUBLISHED, {"prior": priors()})
@@ -295,6 +318,7 @@ def studies(results: Path = RESULTS) -> dict[str, Callable[[], Study]]:
     alone: Sequence[Callable[[], Study]] = (
         *(pairs, full_dose, sweep, dependence, leave_one_out, resnet),
         *(small_folders, variants_of_fast, half_precision, fast_priors, feeder, refined),
+        bird_tuning,
     )
     return {
         "reproduction": joined(flowers, birds),
