@@ -59,9 +59,11 @@ PUBLISHED_WEIGHT = {"tv": 1.0, "concentration": 1000.0}
 PARTS = {"flowers": 4, "cub": 8, "critters": 4}
 SMALL = "facebook/dinov2-with-registers-small"
 SEEDS, FEW_SEEDS, MANY_SEEDS = 5, 3, 10
+PRECISIONS = {"float32": {"mixed_precision": "no"}, "bfloat16": {"mixed_precision": "bf16"}}
 
 # What stands under the paper's name, or as k-means alone, has none of our additions.
 FROZEN, KMEANS, FAST, FAST_1 = "frozen", "k-means alone", "fast", "fast, version 1"
+FROM_KMEANS = "fast, from k-means"
 UNTRAINED = {"prototype_start": "kmeans", "epochs": 0} | WITHOUT_OURS
 VERSION_1 = FORMER_DEFAULTS["fast"] | {"mixed_precision": "no"}
 # The paper's losses and rates, from k-means, on the small backbone and the short schedule.
@@ -77,6 +79,8 @@ CRITTERS: Settings = {"dataset": "critters", "recipe": "frozen", "batch_size": 3
 # A view at 518 px takes five times the patches, hence a third of the photos, in bfloat16.
 BIRDS: Settings = FOR_BIRDS["frozen"] | {"recipe": "frozen", "mixed_precision": "bf16"}
 BIRDS["dataset"] = "experiments.subsets:ten_of_each_bird"
+# The paper's 5,200 steps or so, and foreground presence over the 8 photos of one of its GPUs.
+FULL_DOSE = BIRDS | {"dataset": "cub", "min_steps": 184, "accumulation": 4}
 FLOWER_PARTS, BIRD_PARTS = values("parts", 4, 2, 8), values("parts", 8, 16)
 
 LEFT_OUT: dict[str, Settings] = {"nothing": {}}
@@ -108,20 +112,32 @@ def fewest_good_pairs(rows: pd.DataFrame) -> int:
     return int(scores.index[scores["mean"] >= best["mean"] - best["std"]].min())
 
 
+def _every_start(methods: Levels) -> Study:
+    """Five seeds at each K. At K=4 there are ten, and five more on a second draw of the views."""
+    study = []
+    for parts, draw, seeds in [(4, 0, MANY_SEEDS), (2, 0, SEEDS), (8, 0, SEEDS), (4, 1, SEEDS)]:
+        factors = {"parts": values("parts", parts), "draw": values("view_seed", draw)}
+        study += cross(seeds, FLOWERS, factors | {"method": methods})
+    return study
+
+
 def flowers() -> Study:
-    trained = cross(SEEDS, FLOWERS, {"method": {FROZEN: {}}, "parts": FLOWER_PARTS})
     untrained = {"method": {KMEANS: UNTRAINED}, "parts": FLOWER_PARTS}
-    return trained + cross(FEW_SEEDS, FLOWERS, untrained)
+    return _every_start({FROZEN: {}}) + cross(FEW_SEEDS, FLOWERS, untrained)
 
 
 def birds() -> Study:
     return cross(FEW_SEEDS, BIRDS, {"parts": BIRD_PARTS, "method": {FROZEN: {}, KMEANS: UNTRAINED}})
 
 
+def full_dose() -> Study:
+    eight = cross(FEW_SEEDS, FULL_DOSE, {"parts": values("parts", 8), "prior": priors("tv")})
+    return eight + cross(FEW_SEEDS, FULL_DOSE, {"parts": values("parts", 16), "prior": priors()})
+
+
 def on_a_gpu() -> Study:
     recipes = {"frozen": CRITTERS, "paper": CRITTERS | {"recipe": "paper"}}
-    precisions = {"float32": {"mixed_precision": "no"}, "bfloat16": {"mixed_precision": "bf16"}}
-    factors = {"recipe": recipes, "precision": precisions}
+    factors = {"recipe": recipes, "precision": PRECISIONS}
     return cross(SEEDS, {"backbone": SMALL, "device": "cuda"}, factors)
 
 
@@ -129,7 +145,8 @@ def on_a_gpu() -> Study:
 
 
 def priors_on_flowers() -> Study:
-    return cross(SEEDS, FLOWERS, {"parts": FLOWER_PARTS, "prior": priors()})
+    four = cross(MANY_SEEDS, FLOWERS, {"parts": values("parts", 4), "prior": priors()})
+    return four + cross(SEEDS, FLOWERS, {"parts": values("parts", 2, 8), "prior": priors()})
 
 
 def priors_on_critters() -> Study:
@@ -138,15 +155,6 @@ def priors_on_critters() -> Study:
 
 def priors_on_birds() -> Study:
     return cross(FEW_SEEDS, BIRDS, {"parts": BIRD_PARTS, "prior": priors()})
-
-
-def more_seeds() -> Study:
-    return cross(MANY_SEEDS, ON_VALIDATION, {"prior": priors("tv", "none")})
-
-
-def second_draw() -> Study:
-    """All other runs share one draw of the cached views."""
-    return cross(SEEDS, ON_VALIDATION | {"view_seed": 1}, {"method": ANCHORED})
 
 
 def sweep() -> Study:
@@ -188,17 +196,15 @@ ANCHORS = {name: values("anchor_weight", 1, weight) for name, weight in STRONG_A
 
 
 def anchored() -> Study:
-    four = cross(MANY_SEEDS, ON_VALIDATION, {"parts": values("parts", 4), "method": ANCHORED})
-    others = {"parts": values("parts", 2, 8), "method": {ANCHOR: ANCHORED[ANCHOR]}}
-    return four + cross(SEEDS, ON_VALIDATION, others)
+    return _every_start(ANCHORED)
 
 
 def additions() -> Study:
-    return cross(FEW_SEEDS, ON_VALIDATION, {"addition": ADDITIONS})
+    return cross(SEEDS, FLOWERS, {"addition": ADDITIONS})
 
 
 def anchored_priors() -> Study:
-    return cross(FEW_SEEDS, ON_VALIDATION, {"anchor": ANCHORS["flowers"], "prior": priors()})
+    return cross(SEEDS, FLOWERS, {"anchor": ANCHORS["flowers"], "prior": priors()})
 
 
 # How good is `fast`?
@@ -231,10 +237,16 @@ def fast_on_critters() -> Study:
     return _beside_kmeans(MANY_SEEDS, {"dataset": "critters"}, values("parts", 4))
 
 
-def fast_on_birds(size: int = 224) -> Study:
-    settings = {"dataset": "cub"} | (AT_224 if size == 224 else {})
-    before = cross(SEEDS, settings, {"parts": BIRD_PARTS, "method": {FAST_1: VERSION_1}})
-    return _beside_kmeans(SEEDS, settings, BIRD_PARTS) + before
+def fast_on_birds() -> Study:
+    others = {FROM_KMEANS: STARTS["k-means"], FAST_1: VERSION_1}
+    beside = cross(SEEDS, {"dataset": "cub"}, {"parts": BIRD_PARTS, "method": others})
+    return _beside_kmeans(SEEDS, {"dataset": "cub"}, BIRD_PARTS) + beside
+
+
+def half_precision() -> Study:
+    """Where `fast` would take bfloat16 by itself, does that change its scores?"""
+    settings = SMALL_FOLDERS["100 photos"] | {"parts": 8}
+    return cross(SEEDS, settings, {"start": STARTS, "precision": PRECISIONS})
 
 
 def small_folders() -> Study:
@@ -265,13 +277,36 @@ def refined() -> Study:
     return [run._replace(scoring={"refine": True}) for run in runs]
 
 
+# What are the best bird parts that we can make?
+
+# `fast` on the paper's backbone and size. On birds, the loss does not tell a good start from a bad.
+LARGE: Settings = {"dataset": "cub", "backbone": PAPER["backbone"], "image_size": 518}
+LARGE |= {"mixed_precision": "bf16", "starts": 1}
+TRIED: dict[str, Settings] = {
+    "nothing": {},
+    "k-means start": STARTS["k-means"],
+    "equivariance at 1": {"equivariance_weight": 1},
+    "weight decay of 0.05": {"weight_decay": 0.05},
+    "classification at 0.1": {"classification_weight": 0.1},
+    "no classification": {"classification_weight": 0},
+    "window of 1": {"photo_presence_window": 1},
+    "window of 2": {"photo_presence_window": 2},
+    "no photo presence": {"photo_presence_weight": 0},
+    KMEANS: UNTRAINED,
+}
+
+
+def bird_tuning() -> Study:
+    return cross(FEW_SEEDS, LARGE | {"split": "val", "parts": 16}, {"change": TRIED})
+
+
 def to_check() -> Study:
     """A few quick rows, with each prior among them, that need no data set."""
     return fast_on_critters()[:1] + cross(1, PUBLISHED, {"prior": priors()})
 
 
 # The book lacks rows of these studies, and says so.
-NOT_RUN = ("birds_448", "second_draw")
+NOT_RUN = ("full_dose",)
 
 
 def studies(results: Path = RESULTS) -> dict[str, Callable[[], Study]]:
@@ -281,17 +316,18 @@ def studies(results: Path = RESULTS) -> dict[str, Callable[[], Study]]:
         return lambda: [run for part in parts for run in part()]
 
     alone: Sequence[Callable[[], Study]] = (
-        *(pairs, more_seeds, sweep, dependence, leave_one_out, resnet),
-        *(second_draw, small_folders, variants_of_fast, fast_priors, feeder, refined),
+        *(pairs, full_dose, sweep, dependence, leave_one_out, resnet),
+        *(small_folders, variants_of_fast, half_precision, fast_priors, feeder, refined),
+        bird_tuning,
     )
     return {
         "reproduction": joined(flowers, birds),
         "headline": joined(fast_on_flowers, fast_on_critters, fast_on_birds),
         "priors": joined(priors_on_flowers, priors_on_critters, priors_on_birds),
         **{study.__name__: study for study in alone},
-        "anchor": joined(anchored, additions, anchored_priors, more_seeds),
+        "anchor": joined(anchored, additions, anchored_priors),
         "best": lambda: best(results),
-        "birds_448": lambda: fast_on_birds(448),
+        "birds_448": fast_on_birds,
         "check": to_check,
         "gpu": on_a_gpu,
     }
