@@ -41,7 +41,8 @@ REPLACED |= {"stronger_defaults": "small_folders", "stronger_on_birds": "birds_4
 
 def main(argv: list[str] | None = None) -> None:
     steps = [*plan.studies(), *PRODUCTS]
-    possible = [step for step in steps if step != "gpu" or torch.cuda.is_available()]
+    only_if_named = {*plan.NOT_RUN, *([] if torch.cuda.is_available() else ["gpu"])}
+    usual = [step for step in steps if step not in only_if_named]
     parser = argparse.ArgumentParser("python -m experiments", description=__doc__)
     parser.add_argument("--only", nargs="+", type=lambda s: REPLACED.get(s, s), choices=steps)
     parser.add_argument("--results", type=Path, default=RESULTS, help="where everything is written")
@@ -56,7 +57,7 @@ def main(argv: list[str] | None = None) -> None:
         firsts = [studies[step]()[0] for step in arguments.only or () if step in studies]
         return check.check(firsts or plan.to_check(), arguments.results)
     arguments.results.mkdir(parents=True, exist_ok=True)
-    for step in arguments.only or possible:
+    for step in arguments.only or usual:
         if step in PRODUCTS:
             PRODUCTS[step](arguments.results)
         else:

@@ -89,7 +89,8 @@ def beside_published(ours: pd.DataFrame, marks: Mapping[str, pd.DataFrame], metr
     """Each seed as a dot over its K, beside single figures from tables that are indexed by K."""
     figure = Figure((4.4, 4.2), layout="constrained")
     axes, parts = figure.subplots(), sorted(ours.parts.unique())
-    across = ours.parts.map(parts.index) - 0.3 + 0.06 * ours.seed
+    in_order = ours.groupby("parts").cumcount() / ours.groupby("parts").seed.transform("size")
+    across = ours.parts.map(parts.index) - 0.35 + 0.35 * in_order
     axes.scatter(across, ours[metric], s=28, color=COLOURS[5], label="ours, a seed")
     for i, (name, table) in enumerate(marks.items()):
         look: dict[str, Any] = {

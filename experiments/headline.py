@@ -24,7 +24,7 @@ def main_command() -> str:
 
 
 def published_recipe() -> pd.DataFrame:
-    """Its runs at K=4 on validation photos, with and without the anchor."""
+    """Its runs at K=4 on both draws of the views, with and without the anchor."""
     return where(records.table(plan.anchored()), parts=4)
 
 
@@ -64,10 +64,9 @@ def table() -> pd.DataFrame:
 
 
 ABOUT_THE_TABLE = (
-    "*Foreground IoU* is how well four parts together overlap the true flower, from 0 to 100. Our "
-    "runs of the paper's training have a frozen backbone and score validation photos; the other "
-    "rows score the test split. In the last two, the outline is the work of our additions, and no "
-    "evidence for the paper."
+    "*Foreground IoU* is how well four parts together overlap the true flower, from 0 to 100, over "
+    "the whole test split. Our runs of the paper's training have a frozen backbone. In the last "
+    "two rows, the outline is the work of our additions, and no evidence for the paper."
 )
 
 
@@ -92,6 +91,7 @@ def reproduction_table(metric: str) -> pd.DataFrame:
     lines = {
         "ours, mean ± sd": ours.agg(lambda seeds: f"{seeds.mean():.1f} ± {seeds.std():.1f}"),
         "ours, median": ours.median(),
+        f"our runs below {POOR_IOU}": ours.agg(lambda x: f"{(x < POOR_IOU).sum()} of {len(x)}"),
         "paper, frozen (Table C)": published.scores("flowers", published.TABLE_C)[metric],
         "paper, in full (Table 1)": published.scores("flowers")[metric],
         KMEANS: where(rows, method=KMEANS).groupby("parts")[metric].mean(),

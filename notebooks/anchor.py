@@ -23,8 +23,6 @@
 from pdisco.teaching.chapters import find_recorded_runs, source
 
 find_recorded_runs()
-import pandas as pd
-
 from experiments import agreement, charts, gallery, plan, records
 from experiments.plan import ANCHOR, AS_PUBLISHED, FROZEN
 from experiments.summaries import paired, show, signed, summary, tell, where
@@ -92,13 +90,12 @@ source(losses.anchor)
 # seed before and after, from the same random start.
 
 # %% tags=["remove-input"]
-others = tested[tested.parts != 4].assign(method=AS_PUBLISHED)
-rows = pd.concat([others, records.table(plan.anchored())], ignore_index=True)
+rows = records.table(plan.anchored())
 rows = rows.sort_values(["parts", "method"], ascending=[True, False])
 figures.show(
     charts.seeds(charts.by_metric(rows, ["foreground_iou"]), "parts", hue="method"),
-    f"{charts.DOTS} Runs are scored on validation photos, but for the published recipe at K=2 and "
-    "K=8, which is scored on the test split.",
+    f"{charts.DOTS} Every run scores the whole test split. At K=4, five of each kind train on a "
+    "second draw of the cached views.",
     alt="As published, the seeds scatter widely at each K. With the anchor they all lie in one "
     "spot, to the right of the others.",
 )
@@ -131,7 +128,7 @@ figures.show(
     charts.seeds(charts.by_metric(alone, ["foreground_iou"]), "addition"),
     f"Each addition alone, in the paper's setting at K=4. {charts.DOTS}",
     alt="The seeds of the anchor lie together at the right, and those of the split start just left "
-    "of them. The others scatter.",
+    "of them. Those of photo presence lie further left, and one published run far behind.",
 )
 tell(f"""Alone, the split start gives {mean(alone, addition="split start")}, and photo presence
 {mean(alone, addition="photo presence")}. Our recipe `fast` has all three. It also tries a few
@@ -166,8 +163,9 @@ but no ground truth says whether those parts are better.""")
 # %% [markdown]
 # ## What the start and the labels are worth
 #
-# These are runs of `fast`, from either start and without the classification loss. *Agreement* is
-# the share of the foreground on which two runs with different seeds find the same part.
+# These are runs of `fast` at 224 px, from either start and without the classification loss.
+# *Agreement* is the share of the foreground on which two runs with different seeds find the same
+# part.
 
 # %% tags=["remove-input"]
 variants, agreed = records.table(plan.variants_of_fast()), agreement.read()

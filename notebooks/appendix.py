@@ -54,7 +54,7 @@ figures.show(
 best = records.table(plan.best())
 best["prior"] += best.factor.map(" × {:g}".format)
 without = where(records.table(plan.priors_on_flowers()), parts=4, prior=NONE)
-tuned = pd.concat([best, without], ignore_index=True)
+tuned = pd.concat([best, without[without.seed.isin(best.seed)]], ignore_index=True)
 show(summary(tuned, ["prior"], ["foreground_iou", "on_object"]))
 
 # %% [markdown]
@@ -142,6 +142,20 @@ tell(f"""Against `frozen`, the full recipe changes the IoU by {signed(gain.foreg
 top-1 by {signed(gain.top1)}. So it classifies better, but its parts hang on the seed just as much.
 Half precision moves no run's IoU by more than {half.abs().max():.1f}. These runs were made on one
 {records.device_of(plan.on_a_gpu())}.""")
+
+# %% [markdown]
+# ## Half precision in `fast`
+#
+# On hardware that has bfloat16, `fast` computes its features in it. Here are both precisions on
+# [a hundred birds](anchor.ipynb#what-the-start-and-the-labels-are-worth), at K=8.
+
+# %% tags=["remove-input"]
+halved = records.table(plan.half_precision())
+show(summary(halved, ["start", "precision"], ["nmi", "top1"]))
+change = paired(halved, "precision", "float32", ["start"])
+tell(f"""**The scores stay within the seeds' spread.** Seed by seed, bfloat16 changes the NMI by
+{signed(change.nmi)}, and the top-1 by {signed(change.top1)}.
+[The benchmarks](../book/manual/benchmarks.md) have its speed.""")
 
 # %% [markdown]
 # ## Is every part used, and on the object?

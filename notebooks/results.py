@@ -26,7 +26,7 @@ from pdisco.teaching.chapters import find_recorded_runs
 
 find_recorded_runs()
 from experiments import charts, headline, plan, published, records
-from experiments.plan import AS_PUBLISHED, FAST, FROZEN, KMEANS
+from experiments.plan import FAST, FROZEN, KMEANS
 from experiments.summaries import show, signed, summary, tell, where
 from pdisco.display import figures
 
@@ -38,7 +38,7 @@ figures.use_style()
 # These runs use [`recipe=frozen`](../book/manual/reproduce.md): the paper's backbone, augmentation,
 # random start, losses and schedule, with nothing tuned and nothing of ours. The backbone stays
 # frozen, as in Table C of the paper's supplement; its Table 1 also trains a little of the backbone.
-# We score the whole test split with five seeds. *K-means alone* clusters the same features with no
+# Every run scores the whole test split. *K-means alone* clusters the same features with no
 # training.
 
 # %% tags=["remove-input"]
@@ -49,17 +49,19 @@ marks[KMEANS] = where(rows, method=KMEANS).groupby("parts").mean(True)
 figures.show(
     charts.beside_published(ours, marks, "foreground_iou"),
     "Every seed of ours, beside the paper's single runs.",
-    alt="For 2, 4 and 8 parts, five dots of ours, scattered around and below the published marks.",
+    alt="For 2, 4 and 8 parts, our runs as dots, scattered around and below the published marks.",
 )
 show(headline.reproduction_table("foreground_iou").rename_axis("foreground IoU"))
-more = where(headline.published_recipe(), method=AS_PUBLISHED)
-poor = (more.foreground_iou < headline.POOR_IOU).sum()
+poor = where(ours, parts=4).set_index(["draw", "seed"]).foreground_iou < headline.POOR_IOU
+usual, second = poor[0], poor[1]
 tell(f"""Top-1 reproduces in every run: it is {ours.top1.min():.1f} or more. The best seeds come
-within a point of Table 1's IoU, but others fall far short, and k-means scores higher than any.
+within a point of Table 1's IoU or pass it, but others fall far short. K-means scores higher than
+any.
 
-Five seeds are few, so we scored {len(more)} at K=4, on validation photos, and {poor} of them stay
-below {headline.POOR_IOU}. All share one draw of the cached views, and another draw may fail more or
-less often. [A later chapter](anchor.ipynb) shows why they fail, and mends it.""")
+At K=4, {usual.sum()} seeds of {len(usual)} stay below {headline.POOR_IOU}. They share one draw of
+each photo's augmented views, so we ran the first {len(second)} again on a second draw. Of those,
+{usual[second.index].sum()} had failed, and now {second.sum()} did. The table counts both draws.
+[A later chapter](anchor.ipynb) shows why they fail, and mends it.""")
 
 # %% [markdown]
 # ## On birds
@@ -85,9 +87,9 @@ show(headline.birds_beside_published(["nmi", "ari", "keypoint_error", "top1"]))
 # ## Our own recipe
 #
 # `fast` has a smaller backbone, a shorter schedule and [our additions](anchor.ipynb). We chose its
-# settings on validation photos, and then scored the test splits, at 224 px. Its foreground IoU is
-# the work of our split, so **it is no evidence for the paper**. How the object divides, which NMI
-# measures, is the work of the losses.
+# settings on validation photos, and then scored the test splits. Its foreground IoU is the work of
+# our split, so **it is no evidence for the paper**. How the object divides, which NMI measures, is
+# the work of the losses.
 
 # %% tags=["remove-input"]
 flowers = records.table(plan.fast_on_flowers()).sort_values("parts", kind="stable")
@@ -97,7 +99,8 @@ found = critters.filter(regex="^iou_").min(axis=1) >= 50
 tell(f"""That is Flowers, where no seed is below
 {where(flowers, method=FAST).foreground_iou.min():.1f}. On `critters`, {found.sum()} seeds of
 {len(found)} find head, body, wings and tail, each with an IoU of 50 or more. Here are our 50
-classes of CUB. [Version 1](../book/manual/runs.md#versions) was k-means with a classifier.""")
+classes of CUB, at 448 px. [Version 1](../book/manual/runs.md#versions) was k-means with a
+classifier.""")
 birds = records.table(plan.fast_on_birds()).sort_values("parts", kind="stable")
 show(summary(birds, ["parts", "method"], ["nmi", "ari", "keypoint_error", "top1"]))
 nmi = birds.groupby(["method", "parts"]).nmi.mean()

@@ -37,9 +37,20 @@ def test_a_study_without_rows_is_listed_as_not_run(study):
     assert len(records.table(planned)) < len(planned)
 
 
+def test_a_study_without_rows_runs_only_when_it_is_named(monkeypatch):
+    asked = []
+    monkeypatch.setattr("experiments.__main__.PRODUCTS", {})
+    monkeypatch.setattr(records, "record", lambda study, _: asked.extend(study))
+    main([])
+    assert plan.birds()[0] in asked
+    assert plan.full_dose()[0] not in asked
+    main(["--only", "full_dose"])
+    assert plan.full_dose()[0] in asked
+
+
 def test_what_is_labelled_as_the_papers_or_as_kmeans_takes_on_none_of_our_additions():
     studies, labels = plan.studies(), {plan.AS_PUBLISHED, plan.KMEANS, plan.FAST_1}
-    theirs = ["pairs", "reproduction", "priors", "more_seeds", "sweep", "best", "dependence"]
+    theirs = ["pairs", "reproduction", "priors", "full_dose", "sweep", "best", "dependence"]
     runs = [run for name in [*theirs, "leave_one_out", "resnet", "gpu"] for run in studies[name]()]
     runs += [
         run for study in studies.values() for run in study() if labels & {*run.labels.values()}
@@ -156,3 +167,21 @@ def test_fast_holds_what_the_results_say():
     assert flowers.moved.min() > 30
     critters = where(records.table(plan.fast_on_critters()), method=plan.FAST)
     assert (critters.filter(regex="^iou_").min(axis=1) >= 50).all()
+
+
+def test_fast_on_birds_is_level_with_kmeans_and_with_version_1():
+    means = records.table(plan.fast_on_birds()).groupby("method")
+    fast, old, kmeans = (
+        means.get_group(method).groupby("parts")[["nmi", "top1"]].mean()
+        for method in (plan.FAST, plan.FAST_1, plan.KMEANS)
+    )
+    assert fast.nmi[16] > old.nmi[16]
+    assert old.nmi[8] - 2.5 < fast.nmi[8] < old.nmi[8]
+    assert (fast.nmi - kmeans.nmi).between(-2, 0.5).all()
+    assert fast.top1.min() >= 86
+
+
+def test_half_precision_stays_within_the_seeds_spread():
+    scores = records.table(plan.half_precision()).groupby(["precision", "start"])[["nmi", "top1"]]
+    change = scores.mean().loc["bfloat16"] - scores.mean().loc["float32"]
+    assert (change.abs() < scores.std().loc["float32"]).all(axis=None)

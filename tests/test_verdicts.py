@@ -9,6 +9,7 @@ import torch
 from experiments import (
     RESULTS,
     agreement,
+    background,
     gallery,
     headline,
     plan,
@@ -24,6 +25,7 @@ from pdisco.data import Dataset, Sample
 from pdisco.objective import Batch
 from pdisco.teaching.chapters import PULLS
 from pdisco.training import trainer
+from pdisco.training.batches import plan_epoch
 
 TV, CONCENTRATION, NONE = plan.PRIORS.values()
 
@@ -45,7 +47,9 @@ def test_on_flowers(parts):
     assert leads(rows, NONE, "on_object").mean() > 10
     assert rows.top1.min() > 98.5
     if parts == 4:
-        assert (leads(rows, NONE) > 0).sum() == 4
+        behind = where(rows, prior=TV).foreground_iou[(leads(rows, NONE) < 0).to_numpy()]
+        assert len(behind) == 4
+        assert behind.max() < headline.POOR_IOU
         assert outcome(leads(rows, NONE, "on_object")) == "wins"
 
 
@@ -81,6 +85,21 @@ def test_on_the_birds_legs_and_scenery():
     assert len(tv) == len(concentration) == 6
     assert (concentration.shared_legs > 80).sum() == (tv.covered > 80).sum() == 5
     assert concentration.covered.max() < 100 / 3
+
+
+def test_on_where_the_background_went():
+    shares = background.read()
+    assert shares.loc[background.TURNED, "black fill"].min() > 99
+    scenery = shares.drop(["black fill", "bird's box"], level="region")
+    assert scenery[[TV, NONE]].max(axis=None) < 33
+    assert scenery[[CONCENTRATION, plan.FAST]].min(axis=None) > 95
+
+
+def test_the_full_dose_has_the_papers_steps_in_pieces_of_eight():
+    config = plan.full_dose()[0].config
+    pieces = plan_epoch(config, photos=1500, epoch=0, process=0)
+    assert {len(photos) for photos, _ in pieces} == {8}
+    assert config.epochs * len(pieces) / config.accumulation == 5152
 
 
 def test_on_the_weights():
@@ -168,11 +187,10 @@ def test_on_the_anchor():
     rows = records.table(plan.anchored())
     before, after = (where(rows, method=method).foreground_iou for method in plan.ANCHORED)
     assert after.min() > max(74, before.max())
-    assert 0.3 < (before < headline.POOR_IOU).mean() < 0.5
+    assert 0.2 < (before < headline.POOR_IOU).mean() < 0.5
     assert before[:5].argmin() == gallery.BAD_SEED["seed"]
     alone = records.table(plan.additions()).groupby("addition").foreground_iou.min()
     assert alone["anchor"] > alone["split start"] > 70 > alone["photo presence"]
-    assert outcome(leads(records.table(plan.more_seeds()), NONE)) == "unclear"
 
 
 def test_on_the_priors_under_the_anchor():
