@@ -27,6 +27,7 @@ PRODUCTS = {
     "flags": packaged.record_flags,
     "gallery": gallery.record,
     "mending": gallery.record_mending,
+    "bird_gallery": gallery.record_best_birds,
     "background": background.record,
     "agreement": agreement.record,
     "example": gallery.draw_example,

@@ -14,7 +14,7 @@ from PIL import Image
 
 import pdisco
 from experiments import RESULTS, plan, records, subsets
-from experiments.plan import PARTS, PRIORS
+from experiments.plan import PRIORS
 from pdisco import Config, metrics
 from pdisco._support import files
 from pdisco.data import Sample, views
@@ -44,6 +44,12 @@ MODELS["feeder"] = {
     title.split()[-1]: (title, plan.FEEDER | changes)
     for title, changes in plan.AT_THE_FEEDER.items()
 }
+MODELS["birds"] = {
+    "kmeans": ("k-means, K=8", plan.BEST_BIRDS | plan.UNTRAINED | {"parts": 8}),
+    **{str(k): (f"ours, K={k}", plan.BEST_BIRDS | {"parts": k}) for k in (8, 16)},
+}
+# The galleries that show another's photos.
+PHOTOS_OF = {"seeds": "flowers", "birds": "cub"}
 # The side at which photos are ranked, whatever a model's own.
 SIZE = 224
 
@@ -94,9 +100,17 @@ def record(results: Path) -> None:
 
 def record_mending(results: Path) -> None:
     """The bad seed on the photos of the flowers' gallery, and the first photos at the feeder."""
-    at_hand = _at_hand("flowers")
-    _record("seeds", {at_hand[p]: why for p, why in about("flowers")["photos"].items()}, results)
+    _record("seeds", _chosen_for("flowers"), results)
     _record("feeder", dict.fromkeys([*_at_hand("feeder").values()][:3], ""), results)
+
+
+def record_best_birds(results: Path) -> None:
+    _record("birds", _chosen_for("cub"), results)
+
+
+def _chosen_for(name: str) -> dict[Sample, str]:
+    at_hand = _at_hand(name)
+    return {at_hand[photo]: why for photo, why in about(name)["photos"].items()}
 
 
 def _record(name: str, chosen: dict[Sample, str], results: Path) -> None:
@@ -112,7 +126,7 @@ def _record(name: str, chosen: dict[Sample, str], results: Path) -> None:
         arrays[f"{key}/logits"] = torch.stack([x - x.amax(0) for x in logits]).half().numpy()
         arrays[f"{key}/votes"] = torch.stack(votes).half().numpy()
         about["commits"][key], about["classes"] = run.provenance["commit"], run.model.classes
-        if name != "feeder":
+        if name not in ("feeder", "birds"):
             files.write(head(name, key, results), weights.locate(run.folder).read_bytes())
     np.savez_compressed(results / FOLDER / name, about=json.dumps(about), **arrays)
 
@@ -142,7 +156,7 @@ def _at_hand(name: str) -> dict[str, Sample]:
     """By file name, the photos on disk from which a gallery was picked."""
     if name == "feeder":
         return {sample.path.name: sample for sample in subsets.critters_at_a_feeder().test}
-    dataset = "flowers" if name == "seeds" else name
+    dataset = PHOTOS_OF.get(name, name)
     on_disk = dataset == "critters" or pdisco.data.is_on_disk(dataset)
     samples = [Sample(EXAMPLE_PHOTO, 0), *(pdisco.data.load(dataset).test if on_disk else [])]
     return {sample.path.name: sample for sample in samples}
@@ -161,6 +175,7 @@ def draw(name: str, results: Path = RESULTS, only: str | None = None) -> Figure:
     models = {title: readings(name, key, results) for key, (title, _) in MODELS[name].items()}
     if name == "seeds":
         models = {"seed 0": readings("flowers", "tv", results)} | models
+    if name in PHOTOS_OF:
         reasons = dict.fromkeys(reasons, "")
 
     def picture(photo: str, reading: Reading) -> Image.Image:
@@ -176,7 +191,8 @@ def draw(name: str, results: Path = RESULTS, only: str | None = None) -> Figure:
     if len(found) == len(reasons):
         rows = {"photo": [photo.resize(side) for photo in found.values()]} | rows
     titles = [reason for reason in reasons.values() if reason]
-    return figures.grid(list(rows.values()), titles, list(rows), PARTS.get(name, 4))
+    parts = max(len(r.logits) - 1 for read in models.values() for r in read.values())
+    return figures.grid(list(rows.values()), titles, list(rows), parts)
 
 
 def draw_example(results: Path) -> None:
@@ -204,7 +220,7 @@ def explorer(name: str) -> Explorer:
 def credit(name: str) -> str:
     """For a caption: whose photos these are, or why there are none."""
     found, example = photos(name), "The first photo is by danielbuechele, CC BY 2.0. "
-    dataset = "CUB-200-2011" if name == "cub" else "Oxford Flowers-102"
+    dataset = "CUB-200-2011" if PHOTOS_OF.get(name, name) == "cub" else "Oxford Flowers-102"
     text = example * (EXAMPLE_PHOTO.name in found)
     if found.keys() - {EXAMPLE_PHOTO.name}:
         text += f"The {'others' if text else 'photos'} are from {dataset}. "

@@ -191,7 +191,7 @@ ANCHORED: dict[str, Settings] = {AS_PUBLISHED: {}, ANCHOR: {"anchor_weight": 1}}
 ADDITIONS = ANCHORED | {"photo presence": {"photo_presence_weight": 3}}
 ADDITIONS |= {"split start": {"prototype_start": "split"}}
 # Under these, the three priors cover about the same area. A flower's petals lie further out.
-STRONG_ANCHOR = {"flowers": 100, "critters": 30}
+STRONG_ANCHOR = {"flowers": 100, "critters": 30, "cub": 30}
 ANCHORS = {name: values("anchor_weight", 1, weight) for name, weight in STRONG_ANCHOR.items()}
 
 
@@ -238,9 +238,12 @@ def fast_on_critters() -> Study:
 
 
 def fast_on_birds() -> Study:
-    others = {FROM_KMEANS: STARTS["k-means"], FAST_1: VERSION_1}
-    beside = cross(SEEDS, {"dataset": "cub"}, {"parts": BIRD_PARTS, "method": others})
-    return _beside_kmeans(SEEDS, {"dataset": "cub"}, BIRD_PARTS) + beside
+    methods = {FAST: {}, FROM_KMEANS: STARTS["k-means"], FAST_1: VERSION_1}
+    study = cross(SEEDS, {"dataset": "cub"}, {"parts": BIRD_PARTS, "method": methods})
+    for parts, seeds in [(8, FEW_SEEDS), (16, 1)]:
+        untrained = {"parts": values("parts", parts), "method": {KMEANS: UNTRAINED}}
+        study += cross(seeds, {"dataset": "cub"}, untrained)
+    return study
 
 
 def half_precision() -> Study:
@@ -297,7 +300,22 @@ TRIED: dict[str, Settings] = {
 
 
 def bird_tuning() -> Study:
-    return cross(FEW_SEEDS, LARGE | {"split": "val", "parts": 16}, {"change": TRIED})
+    return cross(2, LARGE | {"split": "val", "parts": 16}, {"change": TRIED})
+
+
+# Of all that we tried, the k-means start had the highest NMI on validation photos.
+BEST_BIRDS = LARGE | TRIED["k-means start"]
+
+
+def best_birds() -> Study:
+    methods = {f"{name} start": start for name, start in STARTS.items()} | {KMEANS: UNTRAINED}
+    return cross(FEW_SEEDS, LARGE, {"parts": BIRD_PARTS, "method": methods})
+
+
+def bird_priors() -> Study:
+    """From the split start, which leaves all of the dividing to the losses."""
+    held = LARGE | {"parts": 8, "anchor_weight": STRONG_ANCHOR["cub"]}
+    return cross(FEW_SEEDS, held, {"prior": priors()})
 
 
 def to_check() -> Study:
@@ -318,7 +336,7 @@ def studies(results: Path = RESULTS) -> dict[str, Callable[[], Study]]:
     alone: Sequence[Callable[[], Study]] = (
         *(pairs, full_dose, sweep, dependence, leave_one_out, resnet),
         *(small_folders, variants_of_fast, half_precision, fast_priors, feeder, refined),
-        bird_tuning,
+        *(bird_tuning, best_birds, bird_priors),
     )
     return {
         "reproduction": joined(flowers, birds),
