@@ -304,12 +304,15 @@ def bird_tuning() -> Study:
 
 
 # Of all that we tried, the k-means start had the highest NMI on validation photos.
-BEST_BIRDS = LARGE | TRIED["k-means start"]
+CHOSEN, NO_LABELS = "k-means start", "k-means start, no labels"
+BEST_BIRDS = LARGE | TRIED[CHOSEN]
 
 
 def best_birds() -> Study:
-    methods = {f"{name} start": start for name, start in STARTS.items()} | {KMEANS: UNTRAINED}
-    return cross(FEW_SEEDS, LARGE, {"parts": BIRD_PARTS, "method": methods})
+    methods = {CHOSEN: BEST_BIRDS, "split start": STARTS["split"], KMEANS: UNTRAINED}
+    study = cross(FEW_SEEDS, LARGE, {"parts": values("parts", 4, 8, 16), "method": methods})
+    side = {"parts": values("parts", 16), "method": {NO_LABELS: TRIED["no classification"]}}
+    return study + cross(FEW_SEEDS, BEST_BIRDS, side)
 
 
 def bird_priors() -> Study:
