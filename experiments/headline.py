@@ -2,7 +2,7 @@
 
 import json
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
@@ -100,12 +100,15 @@ def reproduction_table(metric: str) -> pd.DataFrame:
     return cells.map(lambda value: value if isinstance(value, str) else f"{value:.1f}")
 
 
-def birds_beside_published(metrics: Sequence[str]) -> pd.DataFrame:
-    ours = records.table(plan.birds())
-    ours["method"] = ours.method.replace(FROZEN, "ours") + " (50 classes)"
-    theirs = [
-        published.scores("cub", method).loc[list(plan.BIRD_PARTS)].assign(method=f"{name} (200)")
-        for name, method in published.SOURCES.items()
-    ]
-    both = pd.concat([ours, pd.concat(theirs).reset_index()]).sort_values("parts", kind="stable")
+def birds_beside_published(
+    ours: pd.DataFrame, metrics: Sequence[str], sources: Mapping[str, str] = published.SOURCES
+) -> pd.DataFrame:
+    """Every row says how many classes it is for, as ours are fewer."""
+    ours = ours.assign(method=ours.method + ours.classes.map(" ({} classes)".format))
+    theirs = pd.concat(
+        published.scores("cub", method).assign(method=f"{name} (200)")
+        for name, method in sources.items()
+    ).reset_index()
+    both = pd.concat([ours, theirs[theirs.parts.isin(ours.parts)]])
+    both = both.sort_values("parts", kind="stable")
     return summary(both, ["parts", "method"], metrics).drop(columns="seeds")

@@ -182,7 +182,8 @@ tell(f"""**The wings bear the paper out.** They share a part more often under to
 under concentration in every seed, by {lead(birds, CONCENTRATION, "shared_wings", parts=8)} at K=8.
 But training without a prior also beats concentration here, on average: the wings share a part
 unless concentration stops them. The legs mostly share one under concentration too, in five of its
-six runs.
+six runs. [With the bird's outline held](anchor.ipynb#the-priors-again), the lead on the wings is no
+longer clear.
 
 **The rest does not.** In five of total variation's six runs, the parts cover over four fifths of
 the photo, because some of them have taken the scenery. Under concentration they never cover a

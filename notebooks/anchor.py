@@ -147,7 +147,8 @@ held = records.table(plan.anchored_priors())
 show(summary(held, ["anchor", "prior"], ["foreground_iou", "covered", "pieces"]))
 
 # %% [markdown]
-# Only `critters` have true parts by which to judge a division. These runs use `fast`.
+# Only `critters` have true masks of their parts, by which to judge a division. These runs use
+# `fast`.
 
 # %% tags=["remove-input"]
 drawn, strong = records.table(plan.fast_priors()), plan.STRONG_ANCHOR["critters"]
@@ -159,6 +160,20 @@ part of them to the background. Under an anchor of {strong} it cannot, and it th
 as the others do. **Once the edge is held, total variation changes nothing here**: its parts score
 the same as with no prior. On flowers, either prior still halves the number of pieces in a part,
 but no ground truth says whether those parts are better.""")
+
+# %% [markdown]
+# On real birds, the keypoints tell [whether one part holds both wings](ablation.ipynb#real-birds).
+# These runs are [`fast` on ViT-B](results.ipynb#the-best-bird-parts-that-we-can-make), at K=8 and
+# from the split start.
+
+# %% tags=["remove-input"]
+birds = records.table(plan.bird_priors())
+show(summary(birds, ["prior"], ["covered", "shared_wings", "shared_legs", "nmi"]))
+over = {p: where(paired(birds, "prior", p), prior=TV).shared_wings for p in (CONCENTRATION, NONE)}
+tell(f"""Under an anchor of {plan.STRONG_ANCHOR["cub"]}, all three cover the same area. **Total
+variation then keeps the wings together no better than no prior**: they differ by
+{signed(over[NONE])}. Its lead over concentration is {signed(over[CONCENTRATION])}, which three
+seeds cannot tell from zero. On average, concentration does best on the legs and in NMI.""")
 
 # %% [markdown]
 # ## What the start and the labels are worth

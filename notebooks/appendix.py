@@ -58,6 +58,22 @@ tuned = pd.concat([best, without[without.seed.isin(best.seed)]], ignore_index=Tr
 show(summary(tuned, ["prior"], ["foreground_iou", "on_object"]))
 
 # %% [markdown]
+# ## What we tried on birds
+#
+# **Only the k-means start clearly helps.** These runs chose the settings of
+# [our best bird parts](results.ipynb#the-best-bird-parts-that-we-can-make). Each changes one thing
+# in `fast` on ViT-B at 518 px, with 16 parts, and scores 300 validation photos. `fast` has
+# equivariance at 3, and photo presence over windows of 3×3 patches.
+
+# %% tags=["remove-input"]
+tried = records.table(plan.bird_tuning())
+show(summary(tried, ["change"], ["nmi", "ari", "top1"]))
+
+# %% [markdown]
+# Weight decay changes nothing. A lighter classification loss, or none, adds up to a point of NMI.
+# Lighter equivariance, smaller windows and no photo presence each lose some. But two seeds cannot
+# tell such differences from chance, and we tried no two changes together and no other K.
+#
 # ## Leaving one thing out
 #
 # This is the paper's Table 2: CUB with 16 parts, and one thing left out at a time. We have three

@@ -13,7 +13,7 @@
 # # Results
 #
 # **On flowers the paper reproduces, but only with a good seed. On birds our training is too short
-# to tell. Our own recipe, `fast`, finds its parts with every seed.**
+# to tell. Our own recipe, `fast`, finds its parts with every seed, on birds too.**
 #
 # Every figure of ours is read from the
 # [recorded runs](../book/manual/benchmarks.md#the-recorded-results), and ± is the standard
@@ -25,9 +25,9 @@
 from pdisco.teaching.chapters import find_recorded_runs
 
 find_recorded_runs()
-from experiments import charts, headline, plan, published, records
+from experiments import charts, gallery, headline, plan, published, records
 from experiments.plan import FAST, FROZEN, KMEANS
-from experiments.summaries import show, signed, summary, tell, where
+from experiments.summaries import paired, show, signed, summary, tell, where
 from pdisco.display import figures
 
 figures.use_style()
@@ -76,7 +76,9 @@ each photo's augmented views, so we ran the first {len(second)} again on a secon
 # seeds. So our rows are not directly comparable with the paper's.
 
 # %% tags=["remove-input"]
-show(headline.birds_beside_published(["nmi", "ari", "keypoint_error", "top1"]))
+OF_BIRDS = ["nmi", "ari", "keypoint_error", "top1"]
+brief = records.table(plan.birds()).replace({"method": {FROZEN: "ours"}})
+show(headline.birds_beside_published(brief, OF_BIRDS))
 
 # %% [markdown]
 # With 16 parts, our NMI is within the seeds' spread of the paper's frozen run. With 8 it falls well
@@ -102,12 +104,41 @@ tell(f"""That is Flowers, where no seed is below
 classes of CUB, at 448 px. [Version 1](../book/manual/runs.md#versions) was k-means with a
 classifier.""")
 birds = records.table(plan.fast_on_birds()).sort_values("parts", kind="stable")
-show(summary(birds, ["parts", "method"], ["nmi", "ari", "keypoint_error", "top1"]))
+show(summary(birds, ["parts", "method"], OF_BIRDS))
 nmi = birds.groupby(["method", "parts"]).nmi.mean()
 gain = nmi[FAST] - nmi[KMEANS]
 tell(f"""Against k-means on the same features, the losses change the NMI by {signed(gain[[8]])}
-with 8 parts, and by {signed(gain[[16]])} with 16. So on birds the losses learn parts about as good
-as k-means finds, and no better.""")
+with 8 parts, and by {signed(gain[[16]])} with 16, where k-means has one run. So on this backbone
+the losses learn parts about as good as k-means finds, and no better.""")
+
+# %% [markdown]
+# ## The best bird parts that we can make
+#
+# **On the paper's backbone, our additions clear the scenery. With 16 parts, the losses then beat
+# k-means in all three seeds.** These runs are `fast` on ViT-B at 518 px, for 8 epochs on all 1,500
+# training photos of our 50 classes. They train on centre crops, without the paper's augmentation.
+# [Validation photos](appendix.ipynb#what-we-tried-on-birds) chose the k-means start.
+
+# %% tags=["remove-input"]
+figures.show(
+    gallery.draw("birds"),
+    f"The models of seed 0, on the photos of the ablation. {gallery.credit('birds')}",
+    alt="In every row the parts stay on the bird. Eight parts divide it into bands from the beak "
+    "to the tail, and sixteen divide the head and the wings further.",
+)
+best = records.table(plan.best_birds())
+sources = published.SOURCES | {"MPAE, the best published": "MPAE"}
+show(headline.birds_beside_published(best, OF_BIRDS, sources))
+chosen = where(best, method=plan.CHOSEN)
+gain = where(paired(best, "method", KMEANS, ["parts"]), method=plan.CHOSEN).groupby("parts").nmi
+tell(f"""Against k-means alone with the same seed, the chosen runs change the NMI by
+{gain.agg(signed)[16]} with 16 parts, {gain.agg(signed)[8]} with 8, and {gain.agg(signed)[4]}
+with 4. Brackets hold the 95% interval, and with so few seeds each includes zero. The parts cover
+at most {chosen.covered.max():.0f}% of the photo. Without the labels they score about the same.
+
+**This is no record, and no evidence for the paper.** The published figures are for 200 classes and
+ours for 50. Even so we stay below MPAE with 16 parts, and below the paper's full recipe with 8. The
+k-means start's lead on validation photos did not carry over: here the split start does as well.""")
 
 # %% [markdown]
 # [The appendix](appendix.ipynb) checks what caching and freezing cost, and measures our refined

@@ -181,6 +181,32 @@ def test_fast_on_birds_is_level_with_kmeans_and_with_version_1():
     assert fast.top1.min() >= 86
 
 
+def test_the_reading_of_the_best_birds_follows_from_the_rows():
+    rows = records.table(plan.best_birds())
+    chosen = where(rows, method=plan.CHOSEN)
+    gains = where(paired(rows, "method", plan.KMEANS, ["parts"]), method=plan.CHOSEN)
+    assert where(gains, parts=16).nmi.min() > 0
+    assert all(interval(nmi)[0] < 0 < nmi.mean() for _, nmi in gains.groupby("parts").nmi)
+    assert chosen.covered.max() < 35
+    assert chosen.top1.min() > 86
+    nmi = rows.groupby(["method", "parts"]).nmi.mean()
+    assert nmi[plan.CHOSEN, 16] < published.scores("cub", "MPAE").nmi[16]
+    assert nmi[plan.CHOSEN, 8] < published.scores("cub").nmi[8]
+    for method in ("split start", plan.NO_LABELS):
+        assert (nmi[method] - nmi[plan.CHOSEN]).abs().max() < 1
+
+
+def test_the_birds_beside_the_published_say_how_many_classes_they_have():
+    table = headline.birds_beside_published(records.table(plan.birds()), ["nmi"])
+    assert table.loc[8].index.tolist() == [
+        "frozen (50 classes)",
+        "k-means alone (50 classes)",
+        "paper, frozen (200)",
+        "paper, in full (200)",
+    ]
+    assert table.nmi[16, "paper, frozen (200)"] == "69.5"
+
+
 def test_half_precision_stays_within_the_seeds_spread():
     scores = records.table(plan.half_precision()).groupby(["precision", "start"])[["nmi", "top1"]]
     change = scores.mean().loc["bfloat16"] - scores.mean().loc["float32"]

@@ -102,6 +102,17 @@ def test_the_full_dose_has_the_papers_steps_in_pieces_of_eight():
     assert config.epochs * len(pieces) / config.accumulation == 5152
 
 
+def test_the_best_birds_are_those_with_the_highest_nmi_on_validation_photos():
+    assert {run.config.split for run in plan.bird_tuning()} == {"val"}
+    rows = records.table(plan.bird_tuning())
+    gain = paired(rows, "change", "nothing").groupby("change").nmi.mean().drop(plan.KMEANS)
+    assert plan.LARGE | plan.TRIED[gain.idxmax()] == plan.BEST_BIRDS
+    assert gain.drop(gain.idxmax()).max() < 1 < 3 < gain.max()
+    assert abs(gain["weight decay of 0.05"]) < 0.1
+    assert gain[["classification at 0.1", "no classification"]].min() > 0
+    assert gain.filter(regex="equivariance|window|presence").max() < 0
+
+
 def test_on_the_weights():
     sweep = records.table(plan.sweep())
     plain = where(records.table(plan.dependence()), change="nothing", prior=NONE)
@@ -204,6 +215,16 @@ def test_on_the_priors_under_the_anchor():
     assert pieces.drop(NONE).max() < 0.6 * pieces[NONE]
     true_parts = held.filter(regex="^iou_")
     assert (true_parts.max() - true_parts.min()).max() < 1
+
+
+def test_on_the_priors_on_birds_under_the_anchor():
+    rows = records.table(plan.bird_priors())
+    means = rows.groupby("prior").mean(numeric_only=True)
+    assert means.covered.max() - means.covered.min() < 1
+    assert abs(leads(rows, NONE, "shared_wings").mean()) < 1
+    assert leads(rows, CONCENTRATION, "shared_wings").mean() > 0
+    assert outcome(leads(rows, CONCENTRATION, "shared_wings")) == "unclear"
+    assert means.shared_legs.idxmax() == means.nmi.idxmax() == CONCENTRATION
 
 
 def test_on_the_starts_and_the_labels():
