@@ -138,7 +138,8 @@ at most {chosen.covered.max():.0f}% of the photo. Without the labels they score 
 
 **This is no record, and no evidence for the paper.** The published figures are for 200 classes and
 ours for 50. Even so we stay below MPAE with 16 parts, and below the paper's full recipe with 8. The
-k-means start's lead on validation photos did not carry over: here the split start does as well.""")
+k-means start's lead on validation photos did not carry over: with 8 or 16 parts, the split start
+does as well.""")
 
 # %% [markdown]
 # [The appendix](appendix.ipynb) checks what caching and freezing cost, and measures our refined

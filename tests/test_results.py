@@ -193,7 +193,7 @@ def test_the_reading_of_the_best_birds_follows_from_the_rows():
     assert nmi[plan.CHOSEN, 16] < published.scores("cub", "MPAE").nmi[16]
     assert nmi[plan.CHOSEN, 8] < published.scores("cub").nmi[8]
     for method in ("split start", plan.NO_LABELS):
-        assert (nmi[method] - nmi[plan.CHOSEN]).abs().max() < 1
+        assert (nmi[method] - nmi[plan.CHOSEN])[[8, 16]].abs().max() < 1
 
 
 def test_the_birds_beside_the_published_say_how_many_classes_they_have():
