@@ -113,6 +113,7 @@ def loss_and_score(rows: pd.DataFrame) -> Figure:
     what = {"x": "loss", "y": "foreground_iou", "hue": "K", "style": "K"}
     axes = sns.scatterplot(points, **what, s=60, ax=figure.subplots())
     axes.set(xlabel="training loss in the last epoch", ylabel=NAMES["foreground_iou"])
+    sns.move_legend(axes, "upper left", bbox_to_anchor=(1, 1), frameon=False)
     return figure
 
 

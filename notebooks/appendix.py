@@ -60,7 +60,8 @@ show(summary(tuned, ["prior"], ["foreground_iou", "on_object"]))
 # %% [markdown]
 # ## What we tried on birds
 #
-# **Only the k-means start clearly helps.** These runs chose the settings of
+# **Only the k-means start gained more than a point of NMI, and on the test split that gain was
+# gone.** These runs chose the settings of
 # [our best bird parts](results.ipynb#the-best-bird-parts-that-we-can-make). Each changes one thing
 # in `fast` on ViT-B at 518 px, with 16 parts, and scores 300 validation photos. `fast` has
 # equivariance at 3, and photo presence over windows of 3×3 patches.
@@ -70,7 +71,7 @@ tried = records.table(plan.bird_tuning())
 show(summary(tried, ["change"], ["nmi", "ari", "top1"]))
 
 # %% [markdown]
-# Weight decay changes nothing. A lighter classification loss, or none, adds up to a point of NMI.
+# This much weight decay changes nothing. A lighter classification loss, or none, adds a little NMI.
 # Lighter equivariance, smaller windows and no photo presence each lose some. But two seeds cannot
 # tell such differences from chance, and we tried no two changes together and no other K.
 #

@@ -59,8 +59,8 @@ within a point of Table 1's IoU or pass it, but others fall far short. K-means s
 any.
 
 At K=4, {usual.sum()} seeds of {len(usual)} stay below {headline.POOR_IOU}. They share one draw of
-each photo's augmented views, so we ran the first {len(second)} again on a second draw. Of those,
-{usual[second.index].sum()} had failed, and now {second.sum()} did. The table counts both draws.
+each photo's augmented views, so we ran the first {len(second)} again on a second draw. Their
+failures go from {usual[second.index].sum()} to {second.sum()}. The table counts both draws.
 [A later chapter](anchor.ipynb) shows why they fail, and mends it.""")
 
 # %% [markdown]
@@ -122,19 +122,25 @@ the losses learn parts about as good as k-means finds, and no better.""")
 # %% tags=["remove-input"]
 figures.show(
     gallery.draw("birds"),
-    f"The models of seed 0, on the photos of the ablation. {gallery.credit('birds')}",
+    "The models of seed 0, on the photos of the ablation. On the large birds, every model leaves "
+    f"holes in the breast. {gallery.credit('birds')}",
     alt="In every row the parts stay on the bird. Eight parts divide it into bands from the beak "
     "to the tail, and sixteen divide the head and the wings further.",
 )
 best = records.table(plan.best_birds())
 sources = published.SOURCES | {"MPAE, the best published": "MPAE"}
-show(headline.birds_beside_published(best, OF_BIRDS, sources))
+names = {name: f"ours, {name}" for name in best.method.unique() if name != KMEANS}
+show(headline.birds_beside_published(best.replace({"method": names}), OF_BIRDS, sources))
 chosen = where(best, method=plan.CHOSEN)
 gain = where(paired(best, "method", KMEANS, ["parts"]), method=plan.CHOSEN).groupby("parts").nmi
 tell(f"""Against k-means alone with the same seed, the chosen runs change the NMI by
 {gain.agg(signed)[16]} with 16 parts, {gain.agg(signed)[8]} with 8, and {gain.agg(signed)[4]}
 with 4. Brackets hold the 95% interval, and with so few seeds each includes zero. The parts cover
 at most {chosen.covered.max():.0f}% of the photo. Without the labels they score about the same.
+
+The outline is our split's doing. From k-means, so is most of the division: with 16 parts, the
+losses move {where(chosen, parts=16).moved.mean():.0f}% of the foreground. From the split start, the
+division is all theirs.
 
 **This is no record, and no evidence for the paper.** The published figures are for 200 classes and
 ours for 50. Even so we stay below MPAE with 16 parts, and below the paper's full recipe with 8. The

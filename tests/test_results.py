@@ -189,6 +189,7 @@ def test_the_reading_of_the_best_birds_follows_from_the_rows():
     assert all(interval(nmi)[0] < 0 < nmi.mean() for _, nmi in gains.groupby("parts").nmi)
     assert chosen.covered.max() < 35
     assert chosen.top1.min() > 86
+    assert chosen.moved.max() < 50
     nmi = rows.groupby(["method", "parts"]).nmi.mean()
     assert nmi[plan.CHOSEN, 16] < published.scores("cub", "MPAE").nmi[16]
     assert nmi[plan.CHOSEN, 8] < published.scores("cub").nmi[8]
