@@ -132,9 +132,10 @@ sources = published.SOURCES | {"MPAE, the best published": "MPAE"}
 names = {name: f"ours, {name}" for name in best.method.unique() if name != KMEANS}
 show(headline.birds_beside_published(best.replace({"method": names}), OF_BIRDS, sources))
 chosen = where(best, method=plan.CHOSEN)
-gain = where(paired(best, "method", KMEANS, ["parts"]), method=plan.CHOSEN).groupby("parts").nmi
+gain = where(paired(best, "method", KMEANS, ["parts"]), method=plan.CHOSEN)
+gain = gain.groupby("parts").nmi.agg(signed)
 tell(f"""Against k-means alone with the same seed, the chosen runs change the NMI by
-{gain.agg(signed)[16]} with 16 parts, {gain.agg(signed)[8]} with 8, and {gain.agg(signed)[4]}
+{gain[16]} with 16 parts, {gain[8]} with 8, and {gain[4]}
 with 4. Brackets hold the 95% interval, and with so few seeds each includes zero. The parts cover
 at most {chosen.covered.max():.0f}% of the photo. Without the labels they score about the same.
 

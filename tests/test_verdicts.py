@@ -198,7 +198,7 @@ def test_on_the_anchor():
     rows = records.table(plan.anchored())
     before, after = (where(rows, method=method).foreground_iou for method in plan.ANCHORED)
     assert after.min() > max(74, before.max())
-    assert 0.2 < (before < headline.POOR_IOU).mean() < 0.5
+    assert 0.3 < (before < headline.POOR_IOU).mean() < 0.5
     assert before[:5].argmin() == gallery.BAD_SEED["seed"]
     alone = records.table(plan.additions()).groupby("addition").foreground_iou.min()
     assert alone["anchor"] > alone["split start"] > 70 > alone["photo presence"]
