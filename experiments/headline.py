@@ -101,9 +101,13 @@ def reproduction_table(metric: str) -> pd.DataFrame:
 
 
 def birds_beside_published(
-    ours: pd.DataFrame, metrics: Sequence[str], sources: Mapping[str, str] = published.SOURCES
+    metrics: Sequence[str],
+    ours: pd.DataFrame | None = None,
+    sources: Mapping[str, str] = published.SOURCES,
 ) -> pd.DataFrame:
-    """Every row says how many classes it is for, as ours are fewer."""
+    """Every row says how many classes it is for. `ours` defaults to the reproduction's rows."""
+    if ours is None:
+        ours = records.table(plan.birds()).replace({"method": {FROZEN: "ours"}})
     ours = ours.assign(method=ours.method + ours.classes.map(" ({} classes)".format))
     theirs = pd.concat(
         published.scores("cub", method).assign(method=f"{name} (200)")

@@ -77,8 +77,7 @@ failures go from {usual[second.index].sum()} to {second.sum()}. The table counts
 
 # %% tags=["remove-input"]
 OF_BIRDS = ["nmi", "ari", "keypoint_error", "top1"]
-brief = records.table(plan.birds()).replace({"method": {FROZEN: "ours"}})
-show(headline.birds_beside_published(brief, OF_BIRDS))
+show(headline.birds_beside_published(OF_BIRDS))
 
 # %% [markdown]
 # With 16 parts, our NMI is within the seeds' spread of the paper's frozen run. With 8 it falls well
@@ -130,7 +129,7 @@ figures.show(
 best = records.table(plan.best_birds())
 sources = published.SOURCES | {"MPAE, the best published": "MPAE"}
 names = {name: f"ours, {name}" for name in best.method.unique() if name != KMEANS}
-show(headline.birds_beside_published(best.replace({"method": names}), OF_BIRDS, sources))
+show(headline.birds_beside_published(OF_BIRDS, best.replace({"method": names}), sources))
 chosen = where(best, method=plan.CHOSEN)
 gain = where(paired(best, "method", KMEANS, ["parts"]), method=plan.CHOSEN)
 gain = gain.groupby("parts").nmi.agg(signed)

@@ -198,7 +198,7 @@ def test_the_reading_of_the_best_birds_follows_from_the_rows():
 
 
 def test_the_birds_beside_the_published_say_how_many_classes_they_have():
-    table = headline.birds_beside_published(records.table(plan.birds()), ["nmi"])
+    table = headline.birds_beside_published(["nmi"], records.table(plan.birds()))
     assert table.loc[8].index.tolist() == [
         "frozen (50 classes)",
         "k-means alone (50 classes)",
@@ -206,6 +206,7 @@ def test_the_birds_beside_the_published_say_how_many_classes_they_have():
         "paper, in full (200)",
     ]
     assert table.nmi[16, "paper, frozen (200)"] == "69.5"
+    assert headline.birds_beside_published(["nmi"]).index[0] == (8, "ours (50 classes)")
 
 
 def test_half_precision_stays_within_the_seeds_spread():
