@@ -81,7 +81,7 @@ compare(
 # m_{ij} &= (x_j^2 + y_i^2) / 2 \end{aligned} \tag{11}$$
 
 # %% tags=["remove-input"]
-source(losses.border_mask, losses.background_presence)
+source(losses.border_mask, losses._window_means, losses.background_presence)
 
 # %% tags=["hide-input"]
 figures.show(

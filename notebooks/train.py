@@ -176,7 +176,7 @@ source(trainer.Learner.loss)
 # %% [markdown]
 # The trainer shows each batch to any number of learners, and each then descends its own sum. Here
 # they are a few *starts* of one run; in a comparison they are also its variants. On a CPU they
-# share one product of the features with all their prototypes, which changes nothing but the time.
+# share their products with the features, which saves time and changes only the rounding.
 
 # %% tags=["remove-input"]
 source(trainer.Trainer.step, trainer.descend)

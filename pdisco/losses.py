@@ -68,16 +68,24 @@ def border_mask(height: int, width: int) -> Tensor:
     return (y[:, None].square() + x.square()) / 2
 
 
+def _window_means(maps: Tensor, side: int) -> Tensor:
+    """The mean of every square of `side` patches. On a CPU, `avg_pool2d` takes much longer."""
+    for dim in (2, 3):
+        shifted = [maps.narrow(dim, i, maps.shape[dim] - side + 1) for i in range(side)]
+        maps = sum(shifted[1:], shifted[0])
+    return maps / side**2
+
+
 def background_presence(maps: Tensor) -> Tensor:
     """Ask for some background in every photo, preferably near its border."""
-    background = F.avg_pool2d(maps[:, -1:], 3, stride=1)
+    background = _window_means(maps[:, -1:], 3)
     m = border_mask(*background.shape[2:]).to(background)
     return -((m * background).amax((1, 2, 3)) + EPSILON).log().mean()
 
 
 def foreground_presence(maps: Tensor) -> Tensor:
     """Ask for each part to fill a 3×3 window somewhere in the batch."""
-    parts = F.avg_pool2d(maps[:, :-1], 3, stride=1)
+    parts = _window_means(maps[:, :-1], 3)
     return 1 - parts.amax((0, 2, 3)).mean()
 
 
@@ -107,7 +115,7 @@ def anchor(maps: Tensor, background: Tensor) -> Tensor:
 
 def photo_presence(maps: Tensor, window: int = 1) -> Tensor:
     """Ours: ask for each part in each photo, so that no part comes to stand for one species."""
-    parts = F.avg_pool2d(maps[:, :-1], window, stride=1)
+    parts = _window_means(maps[:, :-1], window)
     return 1 - parts.amax((2, 3)).mean()
 
 

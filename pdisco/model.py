@@ -110,10 +110,10 @@ class Head(nn.Module):
         """Modulated vectors (B, K+1, D) → each part's vote (B, K, C); the logits are their mean."""
         return vectors[:, :-1] @ self.classifier.T
 
-    def forward(self, z: Tensor, maps: Tensor | None = None) -> Output:
-        """Features (B, D, H, W), and their maps if those are known → maps, vectors and logits."""
+    def forward(self, z: Tensor, maps: Tensor | None = None, v: Tensor | None = None) -> Output:
+        """Features (B, D, H, W), with their maps and v if known → maps, vectors and logits."""
         maps = self.maps(z) if maps is None else maps
-        v = part_vectors(z, maps)
+        v = part_vectors(z, maps) if v is None else v
         if self.modulation.kind == "joint":
             # The authors' code divides by HW rather than by the part's own area.
             v = v * maps.mean((2, 3))[..., None]

@@ -58,8 +58,13 @@ class Objective(nn.Module):
         self.needs = {name: tensors_for(loss) for name, loss in self.losses.items()}
         self.needs_warped_view = any("other_maps" in names for names in self.needs.values())
 
-    def forward(self, batch: Batch, similarities: Sequence[Tensor] = ()) -> dict[str, Tensor]:
-        """`similarities` (B, K+1, H, W), of x and of T x, come from heads that share a product."""
+    def forward(
+        self, batch: Batch, similarities: Sequence[Tensor] = (), pooled: Sequence[Tensor] = ()
+    ) -> dict[str, Tensor]:
+        """Heads that share their products with the features hand in the results.
+
+        `similarities` (B, K+1, H, W) are of x and of T x. `pooled` is x's maps and part vectors.
+        """
         z = self.backbone(batch.x)
         warped_z = self.backbone(batch.warped_x) if self.needs_warped_view else None
 
@@ -71,7 +76,7 @@ class Objective(nn.Module):
         # Only the backbone gains from mixed precision, and the logits need every digit.
         with torch.autocast(z.device.type, enabled=False):
             z = z.float()
-            maps, vectors, logits = self.head(z, maps_of(0, z))
+            maps, vectors, logits = self.head(z, *pooled or [maps_of(0, z)])
             at_hand = {"features": z, "maps": maps, "vectors": vectors, "logits": logits}
             at_hand["labels"] = batch.labels
             if warped_z is not None:

@@ -29,7 +29,7 @@ from pdisco._support.errors import Diverged, PdiscoError
 from pdisco._support.progress import say, track
 from pdisco.config import Config
 from pdisco.features import backbones, hardware
-from pdisco.model import Head, PDiscoFormer, similarity
+from pdisco.model import Head, PDiscoFormer, assign, part_vectors, similarity
 from pdisco.objective import Batch, Objective
 from pdisco.storage.weights import trained_state
 from pdisco.training import processes
@@ -121,10 +121,12 @@ class Learner:
         self.noise = hardware.Noise(self.accelerator.device)
         self.seen: list[Tensor] = []
 
-    def loss(self, batch: Batch, similarities: Sequence[Tensor] = ()) -> Tensor:
+    def loss(
+        self, batch: Batch, similarities: Sequence[Tensor] = (), pooled: Sequence[Tensor] = ()
+    ) -> Tensor:
         """The weighted sum of the losses, on a batch or on one of its pieces."""
         with self.noise:  # Its own, so that it ends as it would have without the other learners.
-            losses = self.objective(batch, similarities)
+            losses = self.objective(batch, similarities, pooled)
         if "extra_loss" in losses:
             setting = f"extra_loss={self.config.extra_loss}"
             own_code.check_cost(losses["extra_loss"], setting, "the model's tensors")
@@ -243,8 +245,8 @@ class Trainer:
         """One batch, which comes in pieces only under `accumulation`."""
         for batch in pieces:
             if len(learners) > 1 and self._can_share_products:
-                shares = zip(learners, _similarities(learners, batch), strict=True)
-                torch.stack([learner.loss(batch, own) for learner, own in shares]).sum().backward()
+                shares = zip(learners, _shared_products(learners, batch), strict=True)
+                torch.stack([learner.loss(batch, *own) for learner, own in shares]).sum().backward()
             else:
                 for learner in learners:
                     learner.accelerator.backward(learner.loss(batch))
@@ -291,13 +293,21 @@ class Trainer:
                 yield send_to_device(next(stream), self.accelerator.device)
 
 
-def _similarities(learners: Sequence[Learner], batch: Batch) -> Iterator[tuple[Tensor, ...]]:
-    """Each learner's (B, K+1, H, W) for x and for T x.
+def _shared_products(
+    learners: Sequence[Learner], batch: Batch
+) -> Iterator[tuple[Sequence[Tensor], Sequence[Tensor]]]:
+    """Each learner's `similarities` and `pooled`, for its objective.
 
-    On a CPU, most of a step goes on moving features past the prototypes. One wide product with
-    everyone's prototypes does that once.
+    On a CPU, most of a step goes on moving the features past the prototypes, and then past the
+    maps. One wide product for everyone does each of those once.
     """
-    prototypes: list[Tensor] = [learner.model.head.prototypes for learner in learners]
-    stacked, sizes = torch.cat(prototypes), [len(each) for each in prototypes]
-    views = [similarity(z, stacked).split(sizes, 1) for z in (batch.x, batch.warped_x)]
-    return zip(*views, strict=True)
+    heads = [learner.model.head for learner in learners]
+    sizes = [head.parts + 1 for head in heads]
+    stacked = torch.cat([head.prototypes.T for head in heads], 1).T  # The faster memory layout.
+    plain, warped = (similarity(z, stacked).split(sizes, 1) for z in (batch.x, batch.warped_x))
+    maps = []
+    for learner, head, logits in zip(learners, heads, plain, strict=True):
+        with learner.noise:
+            maps.append(assign(logits.contiguous(), head.gumbel))
+    vectors = part_vectors(batch.x, torch.cat(maps, 1)).split(sizes, 1)
+    return zip(zip(plain, warped, strict=True), zip(maps, vectors, strict=True), strict=True)
