@@ -81,6 +81,7 @@ BIRDS: Settings = FOR_BIRDS["frozen"] | {"recipe": "frozen", "mixed_precision": 
 BIRDS["dataset"] = "experiments.subsets:ten_of_each_bird"
 # The paper's 5,200 steps or so, and foreground presence over the 8 photos of one of its GPUs.
 FULL_DOSE = BIRDS | {"dataset": "cub", "min_steps": 184, "accumulation": 4}
+INPUTS = {"normalised": True, "not normalised": False}
 FLOWER_PARTS, BIRD_PARTS = values("parts", 4, 2, 8), values("parts", 8, 16)
 
 LEFT_OUT: dict[str, Settings] = {"nothing": {}}
@@ -133,6 +134,16 @@ def birds() -> Study:
 def full_dose() -> Study:
     eight = cross(FEW_SEEDS, FULL_DOSE, {"parts": values("parts", 8), "prior": priors("tv")})
     return eight + cross(FEW_SEEDS, FULL_DOSE, {"parts": values("parts", 16), "prior": priors()})
+
+
+def as_the_authors_score() -> Study:
+    """The same models on the same photos, with and without the normalisation of their training."""
+    quarter = {"dataset": "experiments.subsets:quarter_of_the_test_birds"}
+    return [
+        Experiment(run.labels | {"inputs": inputs}, run.config, quarter | {"normalise": normalise})
+        for inputs, normalise in INPUTS.items()
+        for run in full_dose()
+    ]
 
 
 def on_a_gpu() -> Study:
@@ -327,7 +338,7 @@ def to_check() -> Study:
 
 
 # The book lacks rows of these studies, and says so.
-NOT_RUN = ("full_dose",)
+NOT_RUN = ("full_dose", "as_the_authors_score")
 
 
 def studies(results: Path = RESULTS) -> dict[str, Callable[[], Study]]:
@@ -337,7 +348,7 @@ def studies(results: Path = RESULTS) -> dict[str, Callable[[], Study]]:
         return lambda: [run for part in parts for run in part()]
 
     alone: Sequence[Callable[[], Study]] = (
-        *(pairs, full_dose, sweep, dependence, leave_one_out, resnet),
+        *(pairs, full_dose, as_the_authors_score, sweep, dependence, leave_one_out, resnet),
         *(small_folders, variants_of_fast, half_precision, fast_priors, feeder, refined),
         *(bird_tuning, best_birds, bird_priors),
     )

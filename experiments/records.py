@@ -90,7 +90,8 @@ def make_row(experiment: Experiment, runs: comparison.Runs) -> Row:
     run = runs.train(config)
     metrics = run.metrics
     if scoring:
-        metrics = pdisco.evaluate(run.folder, config.dataset, data_dir=config.data_dir, **scoring)
+        options = {"dataset": config.dataset, "data_dir": config.data_dir} | scoring
+        metrics = pdisco.evaluate(run.folder, **options)
     data, classes = runs.about_the_data(config)
     row: Row = {"settings": config.essence, "scoring": scoring, "metrics": metrics}
     row |= {name: run.provenance[name] for name in ("commit", "device", "wall_seconds")}

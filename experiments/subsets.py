@@ -21,6 +21,12 @@ def ten_of_each_bird() -> Dataset:
     return replace(cub, name="ten of each bird", train=train)
 
 
+def quarter_of_the_test_birds() -> Dataset:
+    """Every fourth test photo of CUB, to score a model on. There is nothing to train on."""
+    cub = pdisco.data.load("cub")
+    return replace(cub, name="a quarter of CUB's test split", train=[], test=cub.test[::4])
+
+
 def hundred_birds() -> Dataset:
     """A small folder of look-alikes: 20 training photos of each of CUB's first five flycatchers.
 
