@@ -21,6 +21,13 @@ def hard(labels, channels):
     return torch.nn.functional.one_hot(torch.tensor([labels]), channels).permute(0, 3, 1, 2).float()
 
 
+@pytest.mark.parametrize("side", [1, 2, 3, 4])
+def test_window_means_are_average_pooling(side):
+    maps = torch.rand(2, 3, 4, 7, generator=torch.Generator().manual_seed(0))
+    pooled = torch.nn.functional.avg_pool2d(maps, side, stride=1)
+    torch.testing.assert_close(losses._window_means(maps, side), pooled)
+
+
 @pytest.mark.parametrize("name", [*ON_MAPS, "orthogonality", "equivariance"])
 def test_equals_the_authors_code(name):
     inputs = {"orthogonality": ["vectors"], "equivariance": ["maps", "other_maps"]}.get(

@@ -13,6 +13,9 @@ import torch
 from PIL import Image
 from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 
+import pdisco
+from helpers import TINY
+from pdisco import PdiscoError
 from pdisco.data import Dataset, Mask, Sample
 from pdisco.features.backbones import Backbone
 from pdisco.features.cache import Features
@@ -144,6 +147,17 @@ def test_keypoints_that_follow_the_parts_have_no_error():
 def test_the_keypoint_error_is_fitted_on_training_photos_and_measured_in_boxes():
     # One visible keypoint in three is 3 pixels off, in a box that is 10 high.
     assert scored(birds(miss=3))["keypoint_error"] == pytest.approx(100 * 0.3 / 3, abs=1e-2)
+
+
+def test_a_data_set_without_training_photos_is_scored_but_not_trained_on():
+    whole = birds()
+    run = pdisco.train(dataset=whole, figures=False, **TINY)
+    only_test = replace(whole, train=[])
+    scores = pdisco.evaluate(run.folder, only_test)
+    assert (scores["nmi"], scores["n_test"]) == (run.metrics["nmi"], 5)
+    assert "keypoint_error" in run.metrics.keys() - scores.keys()
+    with pytest.raises(PdiscoError, match="needs two photos to train on"):
+        pdisco.train(dataset=only_test, **TINY)
 
 
 def test_parts_that_say_nothing_of_the_keypoints_score_zero():

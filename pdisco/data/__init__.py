@@ -28,29 +28,30 @@ def is_folder(name: str) -> bool:
     return not is_named and Path(name).expanduser().is_dir()
 
 
-def load(name: str, data_dir: str | Path | None = None) -> Dataset:
+def load(name: str, data_dir: str | Path | None = None, to_score: bool = False) -> Dataset:
     """Load a data set by name, downloading it where that is possible, or a folder of photos.
 
-    `module:name` gives a `Dataset` of your own, or a function that returns one.
+    `module:name` gives a `Dataset` of your own, or a function that returns one. If it is only
+    `to_score` a model on, it needs no training photos.
     """
     check_dataset(name)
     if is_folder(name):
         return folder.read(Path(name).expanduser().resolve())
     if name not in CATALOGUE:
-        return _own(name)
+        return _own(name, to_score)
     if Path(name).is_dir():
         say(f"Using the data set {name}. For the folder of that name, write ./{name}")
     return _from_catalogue(name, data_dir)
 
 
-def _own(name: str) -> Dataset:
+def _own(name: str, to_score: bool) -> Dataset:
     found = own_code.resolve("dataset", name)
     dataset = found() if callable(found) else found
     if not isinstance(dataset, Dataset):
         raise PdiscoError(f"dataset={name} is a {type(dataset).__name__}, not a Dataset.")
     masks.forget_decoders()
     dataset = dataset.with_samples(annotations.oriented)
-    dataset.check()
+    dataset.check(to_score)
     dataset.warn_of_repeats()
     return dataset
 

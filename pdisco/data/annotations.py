@@ -67,7 +67,8 @@ def _outside(sample: "Sample") -> np.ndarray:
 
 def faults(dataset: "Dataset") -> Iterator[str]:
     """Raises `PdiscoError` for what cannot be scored, and yields a line for what is suspect."""
-    yield from _of_classes(dataset)
+    if dataset.train:
+        yield from _of_classes(dataset)
     if any(sample.keypoints for sample in dataset.test):
         yield from _of_keypoints(dataset)
     yield from _of_masks(dataset)
@@ -124,7 +125,7 @@ def _of_keypoints(dataset: "Dataset") -> Iterator[str]:
     if strays:
         yield f"Warning: {len(strays)} photos, such as {strays[0].path}, have keypoints off them."
     for scored in filter(None, (dataset.test, dataset.val)):
-        if not (_in_the_centre_crop(dataset.train) & _in_the_centre_crop(scored)).any():
+        if not (_in_the_centre_crop(dataset.train or scored) & _in_the_centre_crop(scored)).any():
             raise PdiscoError(
                 f"No keypoint of {dataset.name} is visible in the central square of both a "
                 f"training photo and a scored one, such as {scored[0].path}."

@@ -140,9 +140,10 @@ class Dataset:
         dataset.check()
         return dataset
 
-    def check(self) -> None:
+    def check(self, to_score: bool = False) -> None:
         """Refuse now what would otherwise fail after training, or be scored wrongly."""
-        if len(self.train) < 2 or not self.test:
+        has_enough = len(self.train) > 1 or (to_score and not self.train)
+        if not (has_enough and self.test):
             raise PdiscoError(f"{self.name} needs two photos to train on and one to test, or more.")
         for sample in self.train + self.val + self.test:
             if not 0 <= sample.label < max(1, len(self.classes)):

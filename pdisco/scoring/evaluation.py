@@ -76,7 +76,7 @@ def _photos_to_score(config: Config, whole: bool) -> tuple[Dataset, str]:
     elif whole:
         raise PdiscoError(f"split=all is for a folder of photos, which {config.dataset} is not.")
     else:
-        dataset = data.load(config.dataset, config.data_dir)
+        dataset = data.load(config.dataset, config.data_dir, to_score=True)
     if not dataset.train:
         say(f"Scoring all {len(dataset.test)} photos of {dataset.name}.")
         return dataset, "test"
