@@ -39,8 +39,8 @@ def similarity(z: Tensor, prototypes: Tensor) -> Tensor:
 
     ‖z‖² is the same for every part, so the softmax ignores it, and one matrix product is left.
     """
-    logits = F.linear(z.permute(0, 2, 3, 1), 2 * prototypes) - prototypes.square().sum(1)
-    return logits.permute(0, 3, 1, 2).contiguous()
+    products = (2 * prototypes).expand(z.shape[0], -1, -1) @ z.flatten(2)
+    return (products - prototypes.square().sum(1, keepdim=True)).unflatten(2, z.shape[2:])
 
 
 def assign(logits: Tensor, gumbel: bool = False) -> Tensor:

@@ -70,7 +70,7 @@ class Objective(nn.Module):
 
         def maps_of(view: int, features: Tensor) -> Tensor:
             if similarities:
-                return assign(similarities[view].contiguous(), self.head.gumbel and self.training)
+                return assign(similarities[view], self.head.gumbel and self.training)
             return self.head.maps(features.float())
 
         # Only the backbone gains from mixed precision, and the logits need every digit.

@@ -10,7 +10,7 @@ import pdisco
 from helpers import TINY, picture, same_weights, train
 from pdisco import Config, PdiscoError
 from pdisco.cli import main
-from pdisco.features import backbones
+from pdisco.features import backbones, hardware
 from pdisco.objective import Objective
 from pdisco.training import trainer
 from pdisco.training.batches import Feed, plan_epoch
@@ -231,3 +231,18 @@ def test_a_gpu_learns_what_the_cpu_does(photos, recipe, tmp_path, monkeypatch):
 def test_a_cnn_trains_on_a_gpu_and_opens_on_the_cpu(photos):
     run = train(photos, recipe="paper", backbone="random/resnet18", image_size=64, device="cuda")
     assert pdisco.evaluate(run, str(photos), device="cpu")["top1"] == run.metrics["top1"]
+
+
+@pytest.mark.skipif(not torch.set_flush_denormal(False), reason="this CPU cannot flush them")
+def test_subnormal_numbers_are_zero_in_a_step_and_only_there(photos, monkeypatch):
+    def is_kept():
+        return bool(torch.tensor(1e-20) * 1e-20)
+
+    kept, step = [], Trainer.step
+    monkeypatch.setattr(Trainer, "step", lambda *a: (kept.append(is_kept()), step(*a)))
+    train(photos)
+    assert set(kept) == {False}
+    assert is_kept()
+    with hardware.without_subnormals():
+        train(photos, seed=1)
+        assert not is_kept()

@@ -2,6 +2,8 @@
 
 import multiprocessing
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -12,7 +14,8 @@ from pdisco._support.errors import PdiscoError
 from pdisco.config import Config
 
 __all__ = [
-    "Noise", "accelerator", "device", "has_bfloat16", "launched_processes", "precision", "workers",
+    "Noise", "accelerator", "device", "has_bfloat16", "launched_processes", "precision",
+    "without_subnormals", "workers",
 ]  # fmt: skip
 
 
@@ -65,6 +68,20 @@ def accelerator(config: Config, logs: Path | None = None) -> Accelerator:
         project_dir=logs,
         kwargs_handlers=[ddp],
     )
+
+
+@contextmanager
+def without_subnormals() -> Iterator[None]:
+    """Let this thread take numbers below 1e-38 as zero.
+
+    A trained softmax is full of them, and Intel's CPUs multiply them over ten times more slowly.
+    """
+    was_without = not torch.tensor(1e-30) * 1e-10
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(was_without)
 
 
 class Noise:

@@ -267,7 +267,8 @@ class Trainer:
             for learner in learners:
                 learner.begin_epoch()
             for _ in track(range(steps), steps, f"Epoch {epoch + 1}, step"):
-                self.step(learners, self._pieces(stream, learners))
+                with hardware.without_subnormals():
+                    self.step(learners, self._pieces(stream, learners))
                 if on_step:
                     on_step()
             seconds = time.monotonic() - began
@@ -303,11 +304,11 @@ def _shared_products(
     """
     heads = [learner.model.head for learner in learners]
     sizes = [head.parts + 1 for head in heads]
-    stacked = torch.cat([head.prototypes.T for head in heads], 1).T  # The faster memory layout.
+    stacked = torch.cat([head.prototypes for head in heads])
     plain, warped = (similarity(z, stacked).split(sizes, 1) for z in (batch.x, batch.warped_x))
     maps = []
     for learner, head, logits in zip(learners, heads, plain, strict=True):
         with learner.noise:
-            maps.append(assign(logits.contiguous(), head.gumbel))
+            maps.append(assign(logits, head.gumbel))
     vectors = part_vectors(batch.x, torch.cat(maps, 1)).split(sizes, 1)
     return zip(zip(plain, warped, strict=True), zip(maps, vectors, strict=True), strict=True)
