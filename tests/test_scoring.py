@@ -22,6 +22,7 @@ from pdisco.features.cache import Features
 from pdisco.model import Head, PDiscoFormer
 from pdisco.scoring.evaluation import score
 from pdisco.storage import weights
+from pdisco.training.batches import Feed
 
 SIZE, RED, GREEN, BLUE = 20, 0, 1, 2
 
@@ -147,6 +148,18 @@ def test_keypoints_that_follow_the_parts_have_no_error():
 def test_the_keypoint_error_is_fitted_on_training_photos_and_measured_in_boxes():
     # One visible keypoint in three is 3 pixels off, in a box that is 10 high.
     assert scored(birds(miss=3))["keypoint_error"] == pytest.approx(100 * 0.3 / 3, abs=1e-2)
+
+
+def test_a_training_photo_that_shows_no_keypoint_needs_no_centre_crop():
+    whole = birds()
+    hidden = [replace(s, keypoints=((0, 0, 0),) * len(s.keypoints)) for s in whole.train[8:]]
+    some = replace(whole, train=whole.train[:8] + hidden)
+    feed = Feed(pdisco.Config(**TINY | {"recipe": "frozen", "epochs": 0}), some)
+    assert feed.jobs[0][1] == whole.train[:8] + whole.test
+    run = pdisco.train(dataset=some, figures=False, **TINY)
+    without = pdisco.evaluate(run.folder, replace(whole, train=whole.train[:8]))
+    assert run.metrics["keypoint_error"] == without["keypoint_error"]
+    assert run.metrics["keypoint_error"] != pdisco.evaluate(run.folder, whole)["keypoint_error"]
 
 
 def test_a_data_set_without_training_photos_is_scored_but_not_trained_on():

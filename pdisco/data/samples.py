@@ -48,6 +48,11 @@ class Sample:
         """Whether the photo is opened as its EXIF tag asks."""
         return bool(self.turned) or (self.mask is None and self.keypoints is None)
 
+    @property
+    def shows_keypoints(self) -> bool:
+        """Only such a training photo bears on the keypoint error, and needs its centre crop."""
+        return any(visible > 0 for *_, visible in self.keypoints or ())
+
     @cached_property
     def size(self) -> tuple[int, int]:
         return size_of(self.path, self.upright)

@@ -58,7 +58,7 @@ def evaluate(
         features = features_for(model, device, size, normalise=normalise, workers=workers)
         if isinstance(features, FeatureCache):
             train, test = samples.splits(split)
-            check_space([(features, test + train if test[0].keypoints else test)])
+            check_space([(features, test + [s for s in train if s.shows_keypoints])])
         if samples.classes and not _class_indices(model, samples):
             unknown = sorted(set(samples.classes) - set(model.classes))
             say(f"No top-1, as the model does not know the class {unknown[0]}.")
@@ -120,9 +120,8 @@ def tally_up(
         tally.add_votes(samples, head.part_scores(vectors).cpu())
         if model.start is not None:
             tally.add_movement(similarity(z, model.start.to(z)), maps)
-    if test[0].keypoints:
-        for samples, z in features.stream(train[share]):
-            tally.add_landmarks("train", samples, head.maps(z).cpu())
+    for samples, z in features.stream([s for s in train[share] if s.shows_keypoints]):
+        tally.add_landmarks("train", samples, head.maps(z).cpu())
     if share != slice(None):
         tally.replace_by_total(gather_object([(tally.sums, tally.landmarks)]))
     return tally

@@ -164,14 +164,15 @@ class Feed:
         self.jobs += [(view, self.train) for view in others if config.epochs]
 
     def _cropped(self) -> Sequence[Sample]:
-        """`frozen` does not train on centre crops, and needs all only for the keypoint error."""
+        """`frozen` does not train on centre crops, and needs many only for the keypoint error."""
         config = self.config
-        if config.recipe == "fast" or self.train[0].keypoints:
+        marked = [sample for sample in self.train if sample.shows_keypoints]
+        if config.recipe == "fast" or len(marked) == len(self.train):
             return self.train
         photos = flags.photos_for(config, self.train) if config.epochs else []
         if config.prototype_start != "random" or config.anchor_weight:
             photos += photos_for_the_start(self.centre, self.train, config.seed)
-        return photos
+        return marked + photos
 
     def check_space(self) -> None:
         check_space(self.jobs)
