@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw
 import pdisco
 from pdisco._support import files
 from pdisco.data import Dataset, Sample
+from pdisco.parts import flags
 
 CLASSES, PHOTOS_EACH = 5, 20
 
@@ -21,10 +22,25 @@ def ten_of_each_bird() -> Dataset:
     return replace(cub, name="ten of each bird", train=train)
 
 
-def quarter_of_the_test_birds() -> Dataset:
-    """Every fourth test photo of CUB, to score a model on. There is nothing to train on."""
+def birds_for_two_cores() -> Dataset:
+    """All of CUB's training photos, and fewer centre crops to compute for the scores.
+
+    Every fourth test photo is scored. The keypoint error's map is fitted on the training photos
+    whose crops the flags need anyway, as the others' keypoints are hidden.
+    """
     cub = pdisco.data.load("cub")
-    return replace(cub, name="a quarter of CUB's test split", train=[], test=cub.test[::4])
+    fitted = set(flags.photos_for(pdisco.Config(recipe="frozen"), cub.train))
+
+    def hidden(sample: Sample) -> Sample:
+        return replace(sample, keypoints=tuple((x, y, 0.0) for x, y, _ in sample.keypoints or ()))
+
+    train = [sample if sample in fitted else hidden(sample) for sample in cub.train]
+    return replace(cub, name="birds for two cores", train=train, test=cub.test[::4])
+
+
+def quarter_of_the_test_birds() -> Dataset:
+    """The same test photos, to score a model on. There is nothing to train on."""
+    return replace(birds_for_two_cores(), name="a quarter of CUB's test split", train=[])
 
 
 def hundred_birds() -> Dataset:
