@@ -28,7 +28,8 @@ FOLDER = "gallery"
 # Test photos of a few classes, so that a small copy of a data set is enough to show the gallery.
 POOL = RESULTS / "gallery-pool.txt"
 # Seed 0, whatever it scored.
-SETTINGS = {"flowers": plan.FLOWERS, "critters": plan.CRITTERS, "cub": plan.BIRDS | {"parts": 8}}
+SETTINGS = {"flowers": plan.FLOWERS, "critters": plan.CRITTERS}
+SETTINGS["cub"] = plan.FULL_DOSE | {"parts": 16}
 # Of the first five seeds of the published recipe, this one has the lowest IoU.
 BAD_SEED = plan.ON_VALIDATION | {"seed": 2}
 # Each gallery's models, by the name of their file: a title, and settings.
@@ -50,6 +51,8 @@ MODELS["birds"] = {
 }
 # The galleries that show another's photos.
 PHOTOS_OF = {"seeds": "flowers", "birds": "cub"}
+# The galleries that a live explorer shows, and whose heads are kept for it.
+LIVE = (*SETTINGS, "seeds")
 # The side at which photos are ranked, whatever a model's own.
 SIZE = 224
 
@@ -88,7 +91,8 @@ def _choose(name: str, run: pdisco.Run) -> dict[Sample, str]:
     if wings:
         widest = sorted((s for s in pool if s not in chosen), key=lambda s: -_wingspan(s, wings))
         chosen |= dict.fromkeys(widest[:2], "widest wings")
-    rest = [sample for sample in pool if sample not in chosen]
+    scored = set(pdisco.data.load(run.config.dataset).test)
+    rest = [sample for sample in pool if sample in scored and sample not in chosen]
     worst = max(rest, key=lambda s: _misses(s, run.model.head.maps(_features(run, s))))
     return chosen | {worst: "worst"}
 
@@ -105,7 +109,8 @@ def record_mending(results: Path) -> None:
 
 
 def record_best_birds(results: Path) -> None:
-    _record("birds", _chosen_for("cub"), results)
+    """Another model's worst photo says nothing of these."""
+    _record("birds", {s: why for s, why in _chosen_for("cub").items() if why != "worst"}, results)
 
 
 def _chosen_for(name: str) -> dict[Sample, str]:
@@ -126,7 +131,7 @@ def _record(name: str, chosen: dict[Sample, str], results: Path) -> None:
         arrays[f"{key}/logits"] = torch.stack([x - x.amax(0) for x in logits]).half().numpy()
         arrays[f"{key}/votes"] = torch.stack(votes).half().numpy()
         about["commits"][key], about["classes"] = run.provenance["commit"], run.model.classes
-        if name not in ("feeder", "birds"):
+        if name in LIVE:
             files.write(head(name, key, results), weights.locate(run.folder).read_bytes())
     np.savez_compressed(results / FOLDER / name, about=json.dumps(about), **arrays)
 

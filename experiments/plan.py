@@ -76,12 +76,12 @@ FLOWERS: Settings = {"dataset": "flowers", "recipe": "frozen"}
 ON_VALIDATION = FLOWERS | {"split": "val"}
 # At batch 32, the 256 critters make about as many steps as Flowers does at 128.
 CRITTERS: Settings = {"dataset": "critters", "recipe": "frozen", "batch_size": 32}
-# A view at 518 px takes five times the patches, hence a third of the photos, in bfloat16.
-BIRDS: Settings = FOR_BIRDS["frozen"] | {"recipe": "frozen", "mixed_precision": "bf16"}
-BIRDS["dataset"] = "experiments.subsets:ten_of_each_bird"
+BIRDS: Settings = FOR_BIRDS["frozen"] | {"recipe": "frozen"}
 # The paper's 5,200 steps or so, and foreground presence over the 8 photos of one of its GPUs.
-FULL_DOSE = BIRDS | {"dataset": "cub", "min_steps": 184, "accumulation": 4}
-INPUTS = {"normalised": True, "not normalised": False}
+FULL_DOSE = BIRDS | {"min_steps": 184, "accumulation": 4}
+FULL_DOSE["dataset"] = "experiments.subsets:birds_for_two_cores"
+# A twelfth of those steps, on a third of the photos, for studies of many runs.
+SHORT_DOSE = BIRDS | {"dataset": "experiments.subsets:ten_of_each_bird", "mixed_precision": "bf16"}
 FLOWER_PARTS, BIRD_PARTS = values("parts", 4, 2, 8), values("parts", 8, 16)
 
 LEFT_OUT: dict[str, Settings] = {"nothing": {}}
@@ -128,22 +128,21 @@ def flowers() -> Study:
 
 
 def birds() -> Study:
-    return cross(FEW_SEEDS, BIRDS, {"parts": BIRD_PARTS, "method": {FROZEN: {}, KMEANS: UNTRAINED}})
+    """K-means alone has rows on the same backbone and size in `best_birds`."""
+    trained = cross(1, FULL_DOSE, {"parts": BIRD_PARTS, "method": {FROZEN: {}}})
+    return trained + cross(FEW_SEEDS, LARGE, {"parts": BIRD_PARTS, "method": {KMEANS: UNTRAINED}})
 
 
 def full_dose() -> Study:
-    eight = cross(FEW_SEEDS, FULL_DOSE, {"parts": values("parts", 8), "prior": priors("tv")})
-    return eight + cross(FEW_SEEDS, FULL_DOSE, {"parts": values("parts", 16), "prior": priors()})
+    """Every run of the paper's training on birds, so that they train together."""
+    eight = cross(1, FULL_DOSE, {"parts": values("parts", 8), "prior": priors("tv")})
+    return eight + priors_on_birds()
 
 
 def as_the_authors_score() -> Study:
-    """The same models on the same photos, with and without the normalisation of their training."""
-    quarter = {"dataset": "experiments.subsets:quarter_of_the_test_birds"}
-    return [
-        Experiment(run.labels | {"inputs": inputs}, run.config, quarter | {"normalise": normalise})
-        for inputs, normalise in INPUTS.items()
-        for run in full_dose()
-    ]
+    """The same models on the same photos, without the normalisation of their training."""
+    scoring = {"dataset": "experiments.subsets:quarter_of_the_test_birds", "normalise": False}
+    return [run._replace(scoring=scoring) for run in full_dose()]
 
 
 def on_a_gpu() -> Study:
@@ -165,7 +164,12 @@ def priors_on_critters() -> Study:
 
 
 def priors_on_birds() -> Study:
-    return cross(FEW_SEEDS, BIRDS, {"parts": BIRD_PARTS, "prior": priors()})
+    return cross(1, FULL_DOSE, {"parts": values("parts", 16), "prior": priors()})
+
+
+def short_dose() -> Study:
+    """The same comparison where several seeds are cheap."""
+    return cross(FEW_SEEDS, SHORT_DOSE, {"parts": values("parts", 16), "prior": priors()})
 
 
 def sweep() -> Study:
@@ -184,7 +188,7 @@ def dependence() -> Study:
 
 def leave_one_out() -> Study:
     """The paper's Table 2."""
-    return cross(FEW_SEEDS, BIRDS | {"parts": 16}, {"left out": LEFT_OUT})
+    return cross(FEW_SEEDS, SHORT_DOSE | {"parts": 16}, {"left out": LEFT_OUT})
 
 
 # On validation photos: a ResNet's features of the Flowers test split would take 7 GB.
@@ -216,6 +220,12 @@ def additions() -> Study:
 
 def anchored_priors() -> Study:
     return cross(SEEDS, FLOWERS, {"anchor": ANCHORS["flowers"], "prior": priors()})
+
+
+def anchored_leave_one_out() -> Study:
+    """The paper's Table 2 on a model that stays on the bird, in 28 plain epochs."""
+    settings = FULL_DOSE | ANCHORED[ANCHOR] | {"parts": 16, "min_steps": 1}
+    return cross(FEW_SEEDS, settings, {"left out": LEFT_OUT})
 
 
 # How good is `fast`?
@@ -338,7 +348,7 @@ def to_check() -> Study:
 
 
 # The book lacks rows of these studies, and says so.
-NOT_RUN = ("full_dose", "as_the_authors_score")
+NOT_RUN = ("anchored_leave_one_out",)
 
 
 def studies(results: Path = RESULTS) -> dict[str, Callable[[], Study]]:
@@ -348,11 +358,12 @@ def studies(results: Path = RESULTS) -> dict[str, Callable[[], Study]]:
         return lambda: [run for part in parts for run in part()]
 
     alone: Sequence[Callable[[], Study]] = (
-        *(pairs, full_dose, as_the_authors_score, sweep, dependence, leave_one_out, resnet),
+        *(pairs, as_the_authors_score, short_dose, sweep, dependence, leave_one_out, resnet),
         *(small_folders, variants_of_fast, half_precision, fast_priors, feeder, refined),
-        *(bird_tuning, best_birds, bird_priors),
+        *(bird_tuning, best_birds, bird_priors, anchored_leave_one_out),
     )
     return {
+        "full_dose": full_dose,
         "reproduction": joined(flowers, birds),
         "headline": joined(fast_on_flowers, fast_on_critters, fast_on_birds),
         "priors": joined(priors_on_flowers, priors_on_critters, priors_on_birds),
