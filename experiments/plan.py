@@ -129,13 +129,13 @@ def flowers() -> Study:
 
 def birds() -> Study:
     """K-means alone has rows on the same backbone and size in `best_birds`."""
-    trained = cross(1, FULL_DOSE, {"parts": BIRD_PARTS, "method": {FROZEN: {}}})
+    trained = cross(2, FULL_DOSE, {"parts": BIRD_PARTS, "method": {FROZEN: {}}})
     return trained + cross(FEW_SEEDS, LARGE, {"parts": BIRD_PARTS, "method": {KMEANS: UNTRAINED}})
 
 
 def full_dose() -> Study:
-    """Every run of the paper's training on birds, so that they train together."""
-    eight = cross(1, FULL_DOSE, {"parts": values("parts", 8), "prior": priors("tv")})
+    """Every run of the paper's training on birds, so that those of a seed train together."""
+    eight = cross(2, FULL_DOSE, {"parts": values("parts", 8), "prior": priors("tv")})
     return eight + priors_on_birds()
 
 
@@ -164,7 +164,9 @@ def priors_on_critters() -> Study:
 
 
 def priors_on_birds() -> Study:
-    return cross(1, FULL_DOSE, {"parts": values("parts", 16), "prior": priors()})
+    sixteen = {"parts": values("parts", 16)}
+    tv = cross(2, FULL_DOSE, sixteen | {"prior": priors("tv")})
+    return tv + cross(1, FULL_DOSE, sixteen | {"prior": priors("concentration", "none")})
 
 
 def short_dose() -> Study:
