@@ -82,6 +82,7 @@ FULL_DOSE = BIRDS | {"min_steps": 184, "accumulation": 4}
 FULL_DOSE["dataset"] = "experiments.subsets:birds_for_two_cores"
 # A twelfth of those steps, on a third of the photos, for studies of many runs.
 SHORT_DOSE = BIRDS | {"dataset": "experiments.subsets:ten_of_each_bird", "mixed_precision": "bf16"}
+INPUTS = {"normalised": True, "not normalised": False}
 FLOWER_PARTS, BIRD_PARTS = values("parts", 4, 2, 8), values("parts", 8, 16)
 
 LEFT_OUT: dict[str, Settings] = {"nothing": {}}
@@ -140,9 +141,14 @@ def full_dose() -> Study:
 
 
 def as_the_authors_score() -> Study:
-    """The same models on the same photos, without the normalisation of their training."""
-    scoring = {"dataset": "experiments.subsets:quarter_of_the_test_birds", "normalise": False}
-    return [run._replace(scoring=scoring) for run in full_dose()]
+    """The same models on the same photos, with and without the normalisation of their training."""
+    few = {"dataset": "experiments.subsets:few_test_birds"}
+    return [
+        Experiment(run.labels | {"inputs": inputs}, run.config, few | {"normalise": normalise})
+        for inputs, normalise in INPUTS.items()
+        for run in full_dose()
+        if run.config.prior == "tv"
+    ]
 
 
 def on_a_gpu() -> Study:

@@ -38,9 +38,10 @@ def birds_for_two_cores() -> Dataset:
     return replace(cub, name="birds for two cores", train=train, test=cub.test[::4])
 
 
-def quarter_of_the_test_birds() -> Dataset:
-    """The same test photos, to score a model on. There is nothing to train on."""
-    return replace(birds_for_two_cores(), name="a quarter of CUB's test split", train=[])
+def few_test_birds() -> Dataset:
+    """A quarter of those scored photos, to score a model on anew. There is nothing to train on."""
+    birds = birds_for_two_cores()
+    return replace(birds, name="a few test birds", train=[], test=birds.test[::4])
 
 
 def hundred_birds() -> Dataset:

@@ -42,15 +42,16 @@ def test_a_study_without_rows_runs_only_when_it_is_named(monkeypatch):
     monkeypatch.setattr("experiments.__main__.PRODUCTS", {})
     monkeypatch.setattr(records, "record", lambda study, _: asked.extend(study))
     main([])
-    assert plan.birds()[0] in asked
-    assert plan.full_dose()[0] not in asked
-    main(["--only", "full_dose"])
-    assert plan.full_dose()[0] in asked
+    assert asked[:6] == plan.full_dose()  # First, or its runs would not train together.
+    assert plan.anchored_leave_one_out()[0] not in asked
+    main(["--only", "anchored_leave_one_out"])
+    assert plan.anchored_leave_one_out()[0] in asked
 
 
 def test_what_is_labelled_as_the_papers_or_as_kmeans_takes_on_none_of_our_additions():
     studies, labels = plan.studies(), {plan.AS_PUBLISHED, plan.KMEANS, plan.FAST_1}
-    theirs = ["pairs", "reproduction", "priors", "full_dose", "sweep", "best", "dependence"]
+    theirs = ["pairs", "reproduction", "priors", "full_dose", "short_dose", "sweep", "best"]
+    theirs += ["dependence"]
     runs = [run for name in [*theirs, "leave_one_out", "resnet", "gpu"] for run in studies[name]()]
     runs += [
         run for study in studies.values() for run in study() if labels & {*run.labels.values()}
@@ -84,6 +85,16 @@ def test_rows_from_other_data_are_not_mixed_and_a_changed_score_is_caught(tmp_pa
     rows.write_text(re.sub(r'"top1":[\d.]+', '"top1":-5', rows.read_text()))
     with pytest.raises(PdiscoError, match="top1 was -5"):
         check.check(runs[:1], results)
+
+
+def test_a_row_can_score_its_run_on_other_photos(photos, tmp_path):
+    (run,) = plan.cross(1, TINY | {"dataset": photos}, {})
+    other = shutil.copytree(photos, tmp_path / "other")
+    shutil.rmtree(other / "red")
+    both = [run, run._replace(scoring={"dataset": str(other), "split": "all"})]
+    records.record(both, Path("rows"))
+    own, others = records.table(both, Path("rows")).n_test
+    assert own != others == len([path for path in other.rglob("*") if path.is_file()])
 
 
 def test_a_run_that_another_process_holds_does_not_hold_up_its_group(photos):
@@ -144,16 +155,19 @@ def test_the_reading_of_the_reproduction_follows_from_the_rows():
 
 def test_the_reading_of_the_birds_follows_from_the_rows():
     rows, paper = records.table(plan.birds()), published.scores("cub", published.TABLE_C)
-    ours, kmeans = (
-        where(rows, method=method).groupby("parts")[["nmi", "ari", "keypoint_error", "top1"]]
-        for method in (plan.FROZEN, plan.KMEANS)
-    )
-    assert ours.min().nmi[16] < paper.nmi[16] < ours.max().nmi[16]
-    assert ours.max().nmi[8] < paper.nmi[8] - 5
-    assert (ours.max().top1 < paper.top1[[8, 16]] - 10).all()
-    gain = kmeans.mean() - ours.mean()
-    assert gain[["nmi", "ari"]].min(axis=None) > 0 > gain.keypoint_error.max()
-    assert set(zip(rows.classes, rows.n_train, rows.n_test, strict=True)) == {(50, 500, 1389)}
+    ours, kmeans = (where(rows, method=method) for method in (plan.FROZEN, plan.KMEANS))
+    eight, sixteen = (where(ours, parts=parts) for parts in (8, 16))
+    assert len(eight) == len(sixteen) == 2
+    assert sixteen.nmi.min() > paper.nmi[16]
+    assert eight.nmi.max() < min(paper.nmi[8], where(kmeans, parts=8).nmi.mean())
+    assert (ours.groupby("parts").top1.mean() - paper.top1).abs().max() < 2
+    assert eight.covered.max() < 30 < 95 < sixteen.covered.min()
+    assert set(zip(ours.classes, ours.n_train, ours.n_test, strict=True)) == {(50, 1500, 348)}
+    assert set(kmeans.n_test) == {1389}
+
+    best = where(records.table(plan.best_birds()), method=plan.CHOSEN, parts=16)
+    assert abs(best.nmi.mean() - sixteen.nmi.mean()) < 2
+    assert best.top1.min() > sixteen.top1.max()
 
 
 def test_the_defaults_follow_from_the_rows():

@@ -1,7 +1,5 @@
 """The chapters compute their numbers, but their words are fixed: the rows must bear them out."""
 
-from pathlib import Path
-
 import pandas as pd
 import pytest
 import torch
@@ -23,6 +21,7 @@ from helpers import TINY
 from pdisco import Config
 from pdisco.data import Dataset, Sample
 from pdisco.objective import Batch
+from pdisco.parts import flags
 from pdisco.teaching.chapters import PULLS
 from pdisco.training import trainer
 from pdisco.training.batches import plan_epoch
@@ -61,30 +60,31 @@ def test_on_wings_and_tails():
     assert (critters.groupby("prior")[["iou_head", "iou_body"]].min() < 2).all(axis=None)
 
 
-@pytest.mark.parametrize("parts", [8, 16])
-def test_on_birds_at_each_k(parts):
-    rows = where(records.table(plan.priors_on_birds()), parts=parts)
-    means = rows.groupby("prior").mean(numeric_only=True)
-    assert leads(rows, CONCENTRATION, "shared_wings").min() > 0
-    assert means.shared_wings.idxmin() == means.top1.idxmax() == CONCENTRATION
-    if parts == 8:
-        assert leads(rows, CONCENTRATION, "nmi").max() < 0
-    else:
-        assert abs(leads(rows, CONCENTRATION, "nmi").mean()) < 2
-        assert where(rows, prior=CONCENTRATION).least_on_object.max() < 50
-        assert where(rows, prior=TV).covered.min() > 95
-    assert outcome(leads(rows, CONCENTRATION, "top1")) == "loses"
-    assert leads(rows, CONCENTRATION, "top1").mean() == pytest.approx(-10, abs=1)
-    assert outcome(leads(rows, NONE, "top1")) == "wins"
-    assert outcome(leads(rows, NONE, "nmi")) == "unclear"
-
-
-def test_on_the_birds_legs_and_scenery():
+def test_on_the_priors_on_birds():
     rows = records.table(plan.priors_on_birds())
-    tv, concentration = where(rows, prior=TV), where(rows, prior=CONCENTRATION)
-    assert len(tv) == len(concentration) == 6
-    assert (concentration.shared_legs > 80).sum() == (tv.covered > 80).sum() == 5
-    assert concentration.covered.max() < 100 / 3
+    tv, concentration, none = (where(rows, prior=prior) for prior in (TV, CONCENTRATION, NONE))
+    assert (len(tv), len(concentration), len(none)) == (2, 1, 1)
+    assert concentration.shared_wings.item() < 40 < 50 < tv.shared_wings.min()
+    assert none.shared_wings.item() > 50
+    assert rows.shared_legs.min() > 50
+    assert concentration.covered.item() < 30 < 95 < tv.covered.min()
+    assert concentration.top1.item() > tv.top1.max() + 2
+    for other in (concentration, none):
+        assert abs(other.nmi.item() - tv.nmi.min()) < 2
+    with_tv = [run for run in plan.priors_on_birds() if run.config.prior == "tv"]
+    for _, row in records.matched(with_tv, RESULTS):
+        *others, largest = sorted(row["metrics"]["parts"]["area"])
+        assert largest > 2 * sum(others)
+
+
+def test_on_the_shorter_training_on_birds():
+    rows = records.table(plan.short_dose())
+    for metric in ("shared_wings", "covered"):
+        assert leads(rows, CONCENTRATION, metric).min() > 0
+    assert leads(rows, CONCENTRATION, "top1").max() < 0
+    whole = where(records.table(plan.priors_on_birds()), prior=TV)
+    assert where(rows, prior=TV).top1.max() < whole.top1.min() - 10
+    assert set(zip(rows.n_train, rows.n_test, strict=True)) == {(500, 1389)}
 
 
 def test_on_where_the_background_went():
@@ -157,16 +157,33 @@ def test_without_augmentation_nothing_else_changes():
     }
 
 
-def test_the_birds_differ_from_the_recipe_only_in_photos_and_precision(monkeypatch):
-    plain, ours = Config(dataset="cub", recipe="frozen"), Config(**plan.BIRDS)
+@pytest.mark.parametrize(
+    ("settings", "names"),
+    [(plan.FULL_DOSE, {"min_steps", "accumulation"}), (plan.SHORT_DOSE, {"mixed_precision"})],
+)
+def test_what_the_birds_change_in_the_recipe(settings, names):
+    plain, ours = Config(dataset="cub", recipe="frozen"), Config(**settings)
     changed = {name for name, value in plain if value != getattr(ours, name)}
-    assert changed == {"dataset", "mixed_precision"}
-    photos = [Sample(Path(f"{i}.jpg"), i % 2) for i in range(60)]
+    assert changed == {"dataset", *names}
+
+
+def test_the_subsets_of_the_birds(monkeypatch, tmp_path):
+    photos = [Sample(tmp_path / f"{i}.jpg", i % 2, keypoints=((i, 1, 1),)) for i in range(60)]
+    for sample in photos:
+        sample.path.write_text(sample.path.name)
     cub = Dataset("cub", ["a", "b"], photos[:30], [], photos[30:], pairs={"wings": [0, 1]})
     monkeypatch.setattr("pdisco.data.load", lambda name: cub)
     subset = subsets.ten_of_each_bird()
     assert subset.train == photos[0:20:2] + photos[1:20:2]
     assert (subset.test, subset.pairs) == (cub.test, cub.pairs)
+    assert subsets.birds_for_two_cores().test == photos[30::4]
+    assert subsets.few_test_birds().splits("test") == ([], photos[30::16])
+
+    monkeypatch.setattr(flags, "ABOUT", 8)
+    train = subsets.birds_for_two_cores().train
+    assert [(s.digest, s.label) for s in train] == [(s.digest, s.label) for s in cub.train]
+    for_the_flags = flags.photos_for(Config(**plan.FULL_DOSE), train)
+    assert {s for s in train if s.shows_keypoints} == set(for_the_flags) < set(cub.train)
 
 
 def test_on_the_resnet():
