@@ -84,7 +84,7 @@ that weight: at a hundredth of it, the two are level.
 Over ten seeds it changes the IoU by {lead(four, NONE)}, with the 95% interval in brackets.
 
 **On birds, concentration classifies better and covers far less scenery**, which goes against the
-paper. But our training on birds is much shorter than the paper's.""")
+paper. That is with 16 parts, and in one seed.""")
 
 # %% [markdown]
 # ## The same photos under each prior
@@ -161,35 +161,39 @@ seeds miss the head or the body altogether.""")
 # %% [markdown]
 # ## Real birds
 #
+# **Total variation keeps two wings together in most photos, where concentration mostly does not;
+# but training without a prior keeps them together too.**
+#
 # CUB marks *keypoints* on each bird, among them each wing and leg. Where the two are far apart, we
 # count how often one part holds both. *NMI* measures how well the parts follow all the keypoints.
-# These runs have the paper's 518 px, but [only 500 training photos](results.ipynb#on-birds) of 50
-# species, and so a twelfth of its steps.
+# These runs have 16 parts and [the paper's number of steps](results.ipynb#on-birds), on 50 species.
 
 # %% tags=["remove-input"]
 figures.show(
     gallery.draw("cub"),
-    "Eight parts on birds, by the models of seed 0. “Widest wings” are the photos whose two wing "
+    "Sixteen parts on birds, by the models of seed 0. “Widest wings” are the photos whose two wing "
     "keypoints lie furthest apart. In the worst, total variation leaves the most keypoints to the "
     f"background. {gallery.credit('cub')}",
-    alt="Total variation follows spread wings to their tips, but often has a part on the scenery. "
-    "Concentration stays on the bird and drops the outer wings. Without a prior, the parts cover "
-    "nearly the whole photo.",
+    alt="Total variation divides the bird cleanly, but gives one part all the scenery. "
+    "Concentration stays on the bird and drops the outer wings. Without a prior, several parts "
+    "share the scenery.",
 )
 OF_BIRDS = ["shared_wings", "shared_legs", "covered", "nmi", "top1"]
-show(summary(birds, ["parts", "prior"], OF_BIRDS).drop(columns="seeds"))
-tell(f"""**The wings bear the paper out.** They share a part more often under total variation than
-under concentration in every seed, by {lead(birds, CONCENTRATION, "shared_wings", parts=8)} at K=8.
-But training without a prior also beats concentration here, on average: the wings share a part
-unless concentration stops them. The legs mostly share one under concentration too, in five of its
-six runs. [With the bird's outline held](anchor.ipynb#the-priors-again), the lead on the wings is no
-longer clear.
+show(summary(birds, ["prior", "seed"], OF_BIRDS).drop(columns="seeds"))
+wings = {prior: mean(birds, "shared_wings", prior=prior) for prior in (TV, CONCENTRATION, NONE)}
+tell(f"""**The wings bear the paper out against concentration.** They lie far apart in
+{birds.n_wings.min():.0f} of the scored photos. One part holds both in {wings[TV]}% of those under
+total variation, {wings[CONCENTRATION]}% under concentration, and {wings[NONE]}% with no prior. So
+the wings share a part unless concentration stops them. The legs mostly share one under every prior.
+[With the bird's outline held](anchor.ipynb#the-priors-again), the lead on the wings is no longer
+clear.
 
-**The rest does not.** In five of total variation's six runs, the parts cover over four fifths of
-the photo, because some of them have taken the scenery. Under concentration they never cover a
-third, though at K=16 its worst part also lies mostly off the bird. Its top-1 is about ten points
-higher. Its NMI is higher in all three seeds at K=8, and about level at K=16. Against no prior,
-total variation gains in top-1, but not clearly in NMI.""")
+**The rest does not.** Under total variation one part takes the scenery, in both seeds. Under
+concentration the parts cover about as much as the bird does, and top-1 is higher. Its NMI is about
+that of total variation's weaker seed, as is that of no prior.
+
+Two of the priors have one seed here. [Three seeds of a shorter
+training](appendix.ipynb#a-shorter-training-on-birds) agree on the wings, the scenery and top-1.""")
 
 # %% [markdown]
 # ### Where the background went
@@ -243,7 +247,7 @@ they would have covered too much, as in the paper's setting, and harms where the
 # %% [markdown]
 # ## Limits
 #
-# - Our short runs on birds do not refute the paper's figures. See
+# - Our runs on birds have one or two seeds, and score a quarter of the test photos. See
 #   [what has not been run](../book/manual/not_run.md).
 # - Our backbone is frozen, and a photo has one fixed pair of views. The paper also trains the
 #   backbone's tokens, and augments afresh in each step.

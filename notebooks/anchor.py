@@ -69,8 +69,8 @@ figures.show(
 )
 
 # %% [markdown]
-# Neither the loss nor the accuracy can pick the good run. On birds the same gap works the other
-# way, and [a part takes the scenery](ablation.ipynb#real-birds).
+# Neither the loss nor the accuracy can pick the good run. On birds with 16 parts, the same gap
+# works the other way, and [a part takes the scenery](ablation.ipynb#real-birds).
 #
 # ## Say where the object ends
 #

@@ -75,11 +75,42 @@ show(summary(tried, ["change"], ["nmi", "ari", "top1"]))
 # Lighter equivariance, smaller windows and no photo presence each lose some. But two seeds cannot
 # tell such differences from chance, and we tried no two changes together and no other K.
 #
+# ## Scoring as the authors do
+#
+# **VERDICT** The authors' script takes its part metrics on pixels from 0 to 1, though the model
+# was trained on normalised ones. Here are [our models of birds](results.ipynb#on-birds) scored both
+# ways, on the same photos.
+
+# %% tags=["remove-input"]
+scored = records.table(plan.as_the_authors_score())
+show(summary(scored.sort_values("parts", kind="stable"), ["parts", "inputs"], ["nmi", "ari"]))
+change = paired(scored, "inputs", "normalised", ["parts"]).nmi
+tell(f"""Over the four models, leaving the inputs as they are changes the NMI by between
+{change.min():+.1f} and {change.max():+.1f}. This is on only {scored.n_test.min():.0f} photos, and
+so few raise every NMI a little.""")
+
+# %% [markdown]
+# ## A shorter training on birds
+#
+# **With a twelfth of the steps, all three seeds order the two priors as
+# [the ablation](ablation.ipynb#real-birds) does, on the wings, the scenery and top-1.** These runs
+# have 16 parts, ten training photos of each of the 50 classes, and 420 steps. Foreground presence
+# is over the whole batch, and the features are computed in bfloat16. They score all 1,389 test
+# photos.
+
+# %% tags=["remove-input"]
+short = records.table(plan.short_dose())
+show(summary(short, ["prior"], ["shared_wings", "covered", "nmi", "top1"]).drop(columns="seeds"))
+
+# %% [markdown]
+# Under total variation, top-1 is over ten points below that of the whole training. The photos, the
+# steps and foreground presence all differ, and we have not tested which of them is the cause.
+#
 # ## Leaving one thing out
 #
 # This is the paper's Table 2: CUB with 16 parts, and one thing left out at a time. We have three
-# seeds of [our shorter training on 50 classes](results.ipynb#on-birds), with a frozen backbone. The
-# paper has one run on all 200, and does not leave out the classification loss.
+# seeds of [that shorter training](#a-shorter-training-on-birds), with a frozen backbone. The paper
+# has one run on all 200 classes, and does not leave out the classification loss.
 #
 # Even with every loss, our parts cover nearly the whole photo. NMI looks only at keypoints and
 # misses that, so this test says little about the losses that should clear the scenery.

@@ -12,8 +12,9 @@
 # %% [markdown]
 # # Results
 #
-# **On flowers the paper reproduces, but only with a good seed. On birds our training is too short
-# to tell. Our own recipe, `fast`, finds its parts with every seed, on birds too.**
+# **On flowers the paper reproduces, but only with a good seed. On birds its scores reproduce
+# with 16 parts, and fall short with 8. Our own recipe, `fast`, finds its parts with every seed, on
+# birds too.**
 #
 # Every figure of ours is read from the
 # [recorded runs](../book/manual/benchmarks.md#the-recorded-results), and ± is the standard
@@ -66,24 +67,48 @@ failures go from {usual[second.index].sum()} to {second.sum()}. The table counts
 # %% [markdown]
 # ## On birds
 #
+# **With 16 parts the paper's frozen row reproduces, though one part takes the scenery; with 8, our
+# NMI falls short of it.** Nothing here is tuned, and nothing is ours.
+#
 # CUB has 200 species of bird, with *keypoints* such as the beak marked on each photo. [NMI and
 # ARI](../book/manual/datasets.md#metrics) say how well the parts agree with those. The keypoint
 # error is how badly the parts predict them, so lower is better.
 #
-# We keep the paper's backbone, 518 px and 28 epochs. To fit two cores, we take the first 50
-# classes, train on ten photos of each, and compute the features in bfloat16. That makes 420 steps,
-# against the paper's 5,200 or so. We score all 1,389 test photos of those classes, with three
-# seeds. So our rows are not directly comparable with the paper's.
+# We keep the paper's backbone, its 518 px and its 5,200 steps or so, and take foreground presence
+# over 8 photos, as each of its GPUs does. We train on all 1,500 training photos of the first 50
+# classes, with two seeds, and score every fourth of their test photos: 348. K-means alone has three
+# seeds, and scores all 1,389.
 
 # %% tags=["remove-input"]
 OF_BIRDS = ["nmi", "ari", "keypoint_error", "top1"]
 show(headline.birds_beside_published(OF_BIRDS))
+trained = where(records.table(plan.birds()), method=FROZEN)
+theirs = published.scores("cub", published.TABLE_C)
+
+
+def each(metric, parts, digits=1):
+    return " and ".join(f"{x:.{digits}f}" for x in where(trained, parts=parts)[metric])
+
+
+tell(f"""With 16 parts, both seeds pass the paper's NMI of {theirs.nmi[16]}, at {each("nmi", 16)}.
+With 8, both stay below its {theirs.nmi[8]}, at {each("nmi", 8)}, and below k-means alone. At either
+K, our mean top-1 is within two points of the paper's.
+
+NMI looks only at the keypoints, and so misses a fault. With 8 parts, the parts cover
+{each("covered", 8, 0)}% of the photo, which is about the bird. With 16 they cover
+{each("covered", 16, 0)}%, as [a part takes the scenery](ablation.ipynb#real-birds). The paper does
+not report this share, so we cannot say whether its run does the same.""")
 
 # %% [markdown]
-# With 16 parts, our NMI is within the seeds' spread of the paper's frozen run. With 8 it falls well
-# short. Our top-1 is over ten points lower, even with fewer classes, and in most runs
-# [a part takes the scenery](ablation.ipynb#real-birds). On average, k-means alone beats this
-# training.
+# These limits remain, and any of them may explain the gap with 8 parts.
+#
+# - **The views stay fixed.** A photo has one pair of them, which the head sees about 110 times. The
+#   paper draws a new pair in every step.
+# - The paper's figures are for 200 classes and ours for 50, among which it is easier to classify.
+# - Two seeds show only roughly how runs differ. The paper has one, and keeps its best epoch.
+# - The keypoint error's map is fitted on 300 of the training photos, which raises that error.
+#
+# [The appendix](appendix.ipynb#scoring-as-the-authors-do) scores these models as the authors do.
 #
 # ## Our own recipe
 #
@@ -121,7 +146,7 @@ the losses learn parts about as good as k-means finds, and no better.""")
 # %% tags=["remove-input"]
 figures.show(
     gallery.draw("birds"),
-    "The models of seed 0, on the photos of the ablation. On the large birds, every model leaves "
+    "The models of seed 0, on four photos of the ablation. On the large birds, every model leaves "
     f"holes in the breast. {gallery.credit('birds')}",
     alt="In every row the parts stay on the bird. Eight parts divide it into bands from the beak "
     "to the tail, and sixteen divide the head and the wings further.",
@@ -141,6 +166,9 @@ at most {chosen.covered.max():.0f}% of the photo. Without the labels they score 
 The outline is our split's doing. From k-means, so is most of the division: with 16 parts, the
 losses move {where(chosen, parts=16).moved.mean():.0f}% of the foreground. From the split start, the
 division is all theirs.
+
+With 16 parts, [the paper's own training](#on-birds) comes near this NMI. There, our additions gain
+the outline and a better top-1.
 
 **This is no record, and no evidence for the paper.** The published figures are for 200 classes and
 ours for 50. Even so we stay below MPAE with 16 parts, and below the paper's full recipe with 8. The
