@@ -207,8 +207,8 @@ training](appendix.ipynb#a-shorter-training-on-birds) agree on the wings, the sc
 show(background.read().round().astype(int))
 tell(f"""That is {background.PHOTOS} test photos, each in both views, under the three models of the
 picture above: one seed. A corner is 3×3 patches, and the scenery is what lies outside the bird's
-box. A test view has no fill, so little of it is left to the background. The last column is our
-packaged head of `fast`, which trains with [the anchor](anchor.ipynb).""")
+box. A test view has no fill, so total variation leaves the background only some of its corners.
+The last column is our packaged head of `fast`, which trains with [the anchor](anchor.ipynb).""")
 
 # %% [markdown]
 # ## What it depends on

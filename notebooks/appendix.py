@@ -77,17 +77,17 @@ show(summary(tried, ["change"], ["nmi", "ari", "top1"]))
 #
 # ## Scoring as the authors do
 #
-# **VERDICT** The authors' script takes its part metrics on pixels from 0 to 1, though the model
-# was trained on normalised ones. Here are [our models of birds](results.ipynb#on-birds) scored both
-# ways, on the same photos.
+# **It changes little, and does not explain the gap with 8 parts.** The authors' script takes its
+# part metrics on pixels from 0 to 1, though the model was trained on normalised ones. Here are
+# [our models of birds](results.ipynb#on-birds), scored both ways on the same photos.
 
 # %% tags=["remove-input"]
 scored = records.table(plan.as_the_authors_score())
 show(summary(scored.sort_values("parts", kind="stable"), ["parts", "inputs"], ["nmi", "ari"]))
 change = paired(scored, "inputs", "normalised", ["parts"]).nmi
 tell(f"""Over the four models, leaving the inputs as they are changes the NMI by between
-{change.min():+.1f} and {change.max():+.1f}. This is on only {scored.n_test.min():.0f} photos, and
-so few raise every NMI a little.""")
+{change.min():+.1f} and {change.max():+.1f}. This is on only {scored.n_test.min():.0f} of the test
+photos.""")
 
 # %% [markdown]
 # ## A shorter training on birds

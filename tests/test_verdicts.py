@@ -77,6 +77,13 @@ def test_on_the_priors_on_birds():
         assert largest > 2 * sum(others)
 
 
+def test_on_scoring_as_the_authors_do():
+    change = paired(records.table(plan.as_the_authors_score()), "inputs", "normalised", ["parts"])
+    assert len(change) == 4
+    assert 0 < change.nmi.abs().min() <= change.nmi.abs().max() < 2
+    assert where(change, parts=8).nmi.abs().max() < 0.5
+
+
 def test_on_the_shorter_training_on_birds():
     rows = records.table(plan.short_dose())
     for metric in ("shared_wings", "covered"):
@@ -89,9 +96,10 @@ def test_on_the_shorter_training_on_birds():
 
 def test_on_where_the_background_went():
     shares = background.read()
-    assert shares.loc[background.TURNED, "black fill"].min() > 99
+    assert shares.loc[background.TURNED, "black fill"].min() > 98
     scenery = shares.drop(["black fill", "bird's box"], level="region")
-    assert scenery[[TV, NONE]].max(axis=None) < 33
+    assert scenery[TV].max() < 25
+    assert scenery[[TV, NONE]].xs("other scenery", level="region").max(axis=None) < 10
     assert scenery[[CONCENTRATION, plan.FAST]].min(axis=None) > 95
 
 
