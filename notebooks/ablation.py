@@ -172,8 +172,8 @@ seeds miss the head or the body altogether.""")
 figures.show(
     gallery.draw("cub"),
     "Sixteen parts on birds, by the models of seed 0. “Widest wings” are the photos whose two wing "
-    "keypoints lie furthest apart. In the worst, total variation leaves the most keypoints to the "
-    f"background. {gallery.credit('cub')}",
+    "keypoints lie furthest apart. The “worst” is picked by the keypoints that total variation "
+    f"leaves to the background, which is rare here. {gallery.credit('cub')}",
     alt="Total variation divides the bird cleanly, but gives one part all the scenery. "
     "Concentration stays on the bird and drops the outer wings. Without a prior, several parts "
     "share the scenery.",
@@ -189,8 +189,8 @@ the wings share a part unless concentration stops them. The legs mostly share on
 clear.
 
 **The rest does not.** Under total variation one part takes the scenery, in both seeds. Under
-concentration the parts cover about as much as the bird does, and top-1 is higher. Its NMI is about
-that of total variation's weaker seed, as is that of no prior.
+concentration the parts stay on the bird, though they drop much of a large one, and top-1 is higher.
+Its NMI is about that of total variation's weaker seed, as is that of no prior.
 
 Two of the priors have one seed here. [Three seeds of a shorter
 training](appendix.ipynb#a-shorter-training-on-birds) agree on the wings, the scenery and top-1.""")

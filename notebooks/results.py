@@ -146,7 +146,7 @@ the losses learn parts about as good as k-means finds, and no better.""")
 # %% tags=["remove-input"]
 figures.show(
     gallery.draw("birds"),
-    "The models of seed 0, on four photos of the ablation. On the large birds, every model leaves "
+    "The models of seed 0, on four photos of the ablation. On the large bird, every model leaves "
     f"holes in the breast. {gallery.credit('birds')}",
     alt="In every row the parts stay on the bird. Eight parts divide it into bands from the beak "
     "to the tail, and sixteen divide the head and the wings further.",
