@@ -198,7 +198,8 @@ training](appendix.ipynb#a-shorter-training-on-birds) agree on the wings, the sc
 # %% [markdown]
 # ### Where the background went
 #
-# **Under total variation, the background took the augmentation's black fill, and little else.**
+# **Under total variation with 16 parts, the background took the augmentation's black fill, and
+# little else.**
 # Turning a photo for training leaves its corners black, and background presence asks only for
 # *some* background near the border. The table has the percentage of each region's patches that go
 # to the background.

@@ -90,9 +90,9 @@ def each(metric, parts, digits=1):
     return " and ".join(f"{x:.{digits}f}" for x in where(trained, parts=parts)[metric])
 
 
-tell(f"""With 16 parts, both seeds pass the paper's NMI of {theirs.nmi[16]}, at {each("nmi", 16)}.
-With 8, both stay below its {theirs.nmi[8]}, at {each("nmi", 8)}, and below k-means alone. At either
-K, our mean top-1 is within two points of the paper's.
+tell(f"""With 16 parts, both seeds pass the paper's NMI of {theirs.nmi[16]:.1f}, at
+{each("nmi", 16)}. With 8, both stay below its {theirs.nmi[8]:.1f}, at {each("nmi", 8)}, and below
+k-means alone. At either K, our mean top-1 is within two points of the paper's.
 
 NMI looks only at the keypoints, and so misses a fault. With 8 parts, the parts cover
 {each("covered", 8, 0)}% of the photo, which is about the bird. With 16 they cover
@@ -100,7 +100,7 @@ NMI looks only at the keypoints, and so misses a fault. With 8 parts, the parts 
 not report this share, so we cannot say whether its run does the same.""")
 
 # %% [markdown]
-# These limits remain, and any of them may explain the gap with 8 parts.
+# These limits remain. The first three may explain the gap with 8 parts.
 #
 # - **The views stay fixed.** A photo has one pair of them, which the head sees about 110 times. The
 #   paper draws a new pair in every step.
