@@ -76,12 +76,12 @@ FLOWERS: Settings = {"dataset": "flowers", "recipe": "frozen"}
 ON_VALIDATION = FLOWERS | {"split": "val"}
 # At batch 32, the 256 critters make about as many steps as Flowers does at 128.
 CRITTERS: Settings = {"dataset": "critters", "recipe": "frozen", "batch_size": 32}
-BIRDS: Settings = FOR_BIRDS["frozen"] | {"recipe": "frozen"}
 # The paper's 5,200 steps or so, and foreground presence over the 8 photos of one of its GPUs.
-FULL_DOSE = BIRDS | {"min_steps": 184, "accumulation": 4}
-FULL_DOSE["dataset"] = "experiments.subsets:birds_for_two_cores"
+FULL_DOSE: Settings = FOR_BIRDS["frozen"] | {"recipe": "frozen", "min_steps": 184}
+FULL_DOSE |= {"accumulation": 4, "dataset": "experiments.subsets:birds_for_two_cores"}
 # A twelfth of those steps, on a third of the photos, for studies of many runs.
-SHORT_DOSE = BIRDS | {"dataset": "experiments.subsets:ten_of_each_bird", "mixed_precision": "bf16"}
+BIRDS: Settings = FOR_BIRDS["frozen"] | {"recipe": "frozen", "mixed_precision": "bf16"}
+BIRDS["dataset"] = "experiments.subsets:ten_of_each_bird"
 INPUTS = {"normalised": True, "not normalised": False}
 FLOWER_PARTS, BIRD_PARTS = values("parts", 4, 2, 8), values("parts", 8, 16)
 
@@ -177,7 +177,7 @@ def priors_on_birds() -> Study:
 
 def short_dose() -> Study:
     """The same comparison where several seeds are cheap."""
-    return cross(FEW_SEEDS, SHORT_DOSE, {"parts": values("parts", 16), "prior": priors()})
+    return cross(FEW_SEEDS, BIRDS, {"parts": values("parts", 16), "prior": priors()})
 
 
 def sweep() -> Study:
@@ -196,7 +196,7 @@ def dependence() -> Study:
 
 def leave_one_out() -> Study:
     """The paper's Table 2."""
-    return cross(FEW_SEEDS, SHORT_DOSE | {"parts": 16}, {"left out": LEFT_OUT})
+    return cross(FEW_SEEDS, BIRDS | {"parts": 16}, {"left out": LEFT_OUT})
 
 
 # On validation photos: a ResNet's features of the Flowers test split would take 7 GB.

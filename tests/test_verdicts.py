@@ -167,7 +167,7 @@ def test_without_augmentation_nothing_else_changes():
 
 @pytest.mark.parametrize(
     ("settings", "names"),
-    [(plan.FULL_DOSE, {"min_steps", "accumulation"}), (plan.SHORT_DOSE, {"mixed_precision"})],
+    [(plan.FULL_DOSE, {"min_steps", "accumulation"}), (plan.BIRDS, {"mixed_precision"})],
 )
 def test_what_the_birds_change_in_the_recipe(settings, names):
     plain, ours = Config(dataset="cub", recipe="frozen"), Config(**settings)

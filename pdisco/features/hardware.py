@@ -74,7 +74,7 @@ def accelerator(config: Config, logs: Path | None = None) -> Accelerator:
 def without_subnormals() -> Iterator[None]:
     """Let this thread take numbers below 1e-38 as zero.
 
-    A trained softmax is full of them, and Intel's CPUs multiply them over ten times more slowly.
+    A sharp softmax can give them, and an Intel CPU may multiply them over ten times more slowly.
     """
     was_without = not torch.tensor(1e-30) * 1e-10
     torch.set_flush_denormal(True)
