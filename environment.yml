@@ -12,6 +12,7 @@ dependencies:
   - imagecodecs>=2024.9.22
   - ipykernel>=6.29
   - ipywidgets>=8.1,<9
+  - jinja2>=3.1
   - jupyter-book>=1.0.4,<2
   - jupyterlab>=4.2,<5
   - jupytext>=1.17
@@ -21,10 +22,10 @@ dependencies:
   - papermill>=2.7,<2.8
   - pillow>=11.3
   - platformdirs>=4
-  - pooch>=1.8
   - pycocotools>=2.0.8
   - pydantic>=2.9,<3
   - pytorch>=2.7,<3
+  - requests>=2.32
   - safetensors>=0.5
   - scikit-learn>=1.5
   - scipy>=1.13

@@ -20,13 +20,13 @@ import torch
 import pdisco
 from pdisco import Config
 from pdisco.data import Dataset
-from pdisco.data.photos import open_photo
-from pdisco.display.explorer import EXAMPLE_PHOTO
-from pdisco.features import hardware
-from pdisco.features.cache import FeatureCache
-from pdisco.storage import runs
-from pdisco.training import trainer
-from pdisco.training.batches import Feed
+from pdisco.data.images import open_photo
+from pdisco.book.explorer import EXAMPLE_PHOTO
+from pdisco.engine import hardware
+from pdisco.engine.cache import FeatureCache
+from pdisco.engine import runs
+from pdisco.engine import restarts
+from pdisco.engine.batches import Feed
 
 FAST = Config(dataset="flowers", device="cpu", mixed_precision="no")
 FROZEN = FAST.replace(recipe="frozen")
@@ -59,7 +59,7 @@ def _flowers(photos: int | None, scored: int) -> Dataset:
 
 def epoch_by_epoch(config: Config, photos: int | None = None) -> Iterator[Any]:
     """A generator that trains one epoch at each `next`, on the first training photos."""
-    return trainer.Trainer.of([config], Feed(config, _flowers(photos, scored=1))).epochs()
+    return restarts.Trainer.of([config], Feed(config, _flowers(photos, scored=1))).epochs()
 
 
 def whole_run(config: Config) -> dict[str, float]:
@@ -94,7 +94,7 @@ def first_run(photos: int) -> dict[str, float]:
 
 
 def cached_training(config: Config, photos: int | None = None) -> dict[str, float]:
-    trainer.build_model(config, [])  # Loading the backbone is not timed in any recipe.
+    restarts.build_model(config, [])  # Loading the backbone is not timed in any recipe.
     return {"seconds": _seconds(lambda: list(epoch_by_epoch(config, photos)))}
 
 
@@ -111,7 +111,7 @@ def _one_core_busy() -> Iterator[None]:
 def extraction(config: Config) -> dict[str, float]:
     """Seconds for a view, from JPEG into an empty cache and in timm's forward pass, in turns."""
     train, size = pdisco.data.load("flowers").train, config.image_size
-    backbone = trainer.build_model(config, []).backbone
+    backbone = restarts.build_model(config, []).backbone
     net, augmentation = backbone.at_size(size).net, int(config.recipe == "frozen")
 
     def ours(bfloat16: bool = False) -> float:

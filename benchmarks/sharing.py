@@ -9,8 +9,8 @@ from benchmarks.probes import FROZEN, epoch_by_epoch, machine
 from experiments import RESULTS
 from pdisco import Config
 from pdisco.config import PRIORS
-from pdisco.storage import runs
-from pdisco.training import comparison
+from pdisco.engine import runs
+from pdisco.engine import comparison
 
 SHORT = FROZEN.replace(epochs=3)
 GRIDS = {

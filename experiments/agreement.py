@@ -9,9 +9,9 @@ import torch
 
 from experiments import RESULTS, plan, records
 from pdisco._support import files
-from pdisco.parts.names import agreement
-from pdisco.storage.runs import commit
-from pdisco.training.comparison import Runs, Variant
+from pdisco.engine.names import agreement
+from pdisco.engine.runs import commit
+from pdisco.engine.comparison import Runs, Variant
 
 FILE = "agreement.csv"
 

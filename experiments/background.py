@@ -12,12 +12,13 @@ from torch import Tensor
 
 import pdisco
 from experiments import RESULTS, gallery, packaged, plan
+from pdisco.data import spread
 from pdisco._support import files
 from pdisco._support.progress import track
 from pdisco.data import Sample, views
-from pdisco.display import figures
+from pdisco.book import figures
 from pdisco.model import PDiscoFormer
-from pdisco.storage.runs import commit
+from pdisco.engine.runs import commit
 
 FILE = "background.csv"
 PHOTOS = 25
@@ -76,7 +77,7 @@ def measure(models: Mapping[str, PDiscoFormer], samples: Sequence[Sample]) -> pd
 
 def record(results: Path) -> None:
     """The gallery's model for each prior, and the packaged head of `fast`."""
-    samples = figures.spread(pdisco.data.load("cub").test, PHOTOS)
+    samples = spread(pdisco.data.load("cub").test, PHOTOS)
     folder = gallery.recorded_in(results)
     priors = {
         title: pdisco.load(gallery.head("cub", p, folder)) for p, title in plan.PRIORS.items()

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from experiments.plan import ANCHORED, BASES, PRIORS
 from experiments.summaries import NAMES, interval, main_metric, measured
-from pdisco.display.palette import COLOURS
+from pdisco.engine.palette import COLOURS
 
 HUES = dict(zip(PRIORS.values(), COLOURS, strict=False))
 HUES |= dict(zip(BASES, COLOURS[5:], strict=False))

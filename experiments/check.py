@@ -6,8 +6,8 @@ from tempfile import TemporaryDirectory
 from experiments import records
 from experiments.records import Experiment
 from pdisco import PdiscoError
-from pdisco._support.progress import say
-from pdisco.training.comparison import Runs
+from pdisco._support.progress import log
+from pdisco.engine.comparison import Runs
 
 # In points. Another CPU, or another number of threads, rounds differently.
 TOLERANCE = 0.5
@@ -27,7 +27,7 @@ def check(experiments: list[Experiment], results: Path) -> None:
             now = records.make_row(experiment, runs)["metrics"]
             gaps = {m: abs(now[m] - then) for m, then in row["metrics"].items() if m != "parts"}
             worst = max(gaps, key=lambda metric: gaps[metric])
-            say(f"Checked {name}: every score is within {gaps[worst]:.4f} of its row.")
+            log.info(f"Checked {name}: every score is within {gaps[worst]:.4f} of its row.")
             if gaps[worst] > TOLERANCE:
                 faults.append(f"{name}: {worst} was {row['metrics'][worst]}, and is {now[worst]}.")
     if faults:

@@ -7,10 +7,11 @@ from PIL import Image
 import pdisco
 from experiments import packaged
 from pdisco.data import views
-from pdisco.data.photos import open_photo
-from pdisco.display import figures, palette
-from pdisco.display.explorer import EXAMPLE_PHOTO
-from pdisco.parts import refine
+from pdisco.data.images import open_photo
+from pdisco.book import figures
+from pdisco.engine import palette
+from pdisco.book.explorer import EXAMPLE_PHOTO
+from pdisco.photos import refine
 
 
 def draw(results: Path) -> None:

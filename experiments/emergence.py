@@ -16,19 +16,20 @@ import pdisco
 from experiments import RESULTS, plan
 from pdisco import Config
 from pdisco._support import files
-from pdisco._support.progress import say
+from pdisco._support.progress import log
 from pdisco.config import PRIORS
 from pdisco.data import views
-from pdisco.data.photos import open_photo
-from pdisco.display import figures, palette
-from pdisco.display.explorer import EXAMPLE_PHOTO
+from pdisco.data.images import open_photo
+from pdisco.book import figures
+from pdisco.engine import palette
+from pdisco.book.explorer import EXAMPLE_PHOTO
 from pdisco.model import attention_maps
-from pdisco.scoring import evaluation
-from pdisco.storage import identity
-from pdisco.storage.runs import commit
-from pdisco.teaching import chapters
-from pdisco.training.batches import Feed
-from pdisco.training.trainer import Trainer
+from pdisco.engine import evaluation
+from pdisco.engine import identity
+from pdisco.engine.runs import commit
+from pdisco.book import chapters
+from pdisco.engine.batches import Feed
+from pdisco.engine.restarts import Trainer
 
 FOLDER, FRAMES, SIDE = "emergence", 32, 224
 SETTINGS = {"flowers": plan.ON_VALIDATION, "critters": plan.CRITTERS}
@@ -75,7 +76,7 @@ def record(results: Path) -> None:
         for run in RUNS:
             path, config = _path(results, dataset, run), config_of(dataset, run)
             if not path.exists() or read(dataset, run, results)["key"] != key_of(config):
-                say(f"\n{dataset}, {run}")
+                log.info(f"\n{dataset}, {run}")
                 maps, about = film(config, photos(dataset))
                 # Sixteen levels are plenty for a tint, and keep the files small.
                 levels = (15 * maps).round().astype(np.uint8)

@@ -16,13 +16,15 @@ import pdisco
 from experiments import RESULTS, plan, records, subsets
 from experiments.plan import PRIORS
 from pdisco import Config, metrics
+from pdisco.data import spread
 from pdisco._support import files
 from pdisco.data import Sample, views
-from pdisco.display import figures, palette
-from pdisco.display.explorer import EXAMPLE_PHOTO, Explorer, Reading
-from pdisco.features.cache import FeatureCache, true_labels
-from pdisco.scoring.tally import cropped_keypoints
-from pdisco.storage import weights
+from pdisco.book import figures
+from pdisco.engine import palette
+from pdisco.book.explorer import EXAMPLE_PHOTO, Explorer, Reading
+from pdisco.engine.cache import FeatureCache, true_labels
+from pdisco.engine.tally import cropped_keypoints
+from pdisco.engine import weights
 
 FOLDER = "gallery"
 # Test photos of a few classes, so that a small copy of a data set is enough to show the gallery.
@@ -87,7 +89,7 @@ def _choose(name: str, run: pdisco.Run) -> dict[Sample, str]:
     pool = [sample for sample in dataset.test if sample.path.name in names] or dataset.test[:48]
     chosen = {Sample(EXAMPLE_PHOTO, 0): "our example"} if name == "flowers" else {}
     wings = dataset.pairs.get("wings")
-    chosen |= dict.fromkeys(figures.spread(pool, 2 if wings else 4 - len(chosen)), "evenly spaced")
+    chosen |= dict.fromkeys(spread(pool, 2 if wings else 4 - len(chosen)), "evenly spaced")
     if wings:
         widest = sorted((s for s in pool if s not in chosen), key=lambda s: -_wingspan(s, wings))
         chosen |= dict.fromkeys(widest[:2], "widest wings")

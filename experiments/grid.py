@@ -10,7 +10,7 @@ from experiments import RESULTS, charts, plan, records
 from experiments.plan import BASES, PRIORS, Levels, Study
 from experiments.summaries import main_metric, measured, paired, show, signed, summary, tell, where
 from pdisco import PdiscoError
-from pdisco.display import figures
+from pdisco.book import figures
 
 Name = Literal["priors", "sweep", "best", "longer", "leave_one_out", "resnet"]
 STARTS = {"k-means": {"prototype_start": "kmeans"}, "random": {"prototype_start": "random"}}

@@ -10,18 +10,19 @@ from experiments import RESULTS, plan, records
 from experiments.plan import PARTS, PUBLISHED, VERSION_1, WEIGHT_OF
 from experiments.summaries import NAMES
 from pdisco import Config
+from pdisco.data import spread
 from pdisco._support import files
 from pdisco._support.progress import track
-from pdisco.display import figures
+from pdisco.book import figures
 from pdisco.model import PDiscoFormer
-from pdisco.parts import flags
-from pdisco.prediction.predictions import examine
-from pdisco.storage import weights
-from pdisco.storage.runs import commit
+from pdisco.engine import training_stats
+from pdisco.photos.predictions import examine
+from pdisco.engine import weights
+from pdisco.engine.runs import commit
 
 FLAGS_FILE = "flags.csv"
 FLAGGED_PHOTOS = 300
-KINDS = (flags.NO_OBJECT, flags.MISSING_PARTS, flags.UNLIKE)
+KINDS = (training_stats.NO_OBJECT, training_stats.MISSING_PARTS, training_stats.UNLIKE)
 REFINED = {
     "flowers": ["foreground_iou"],
     "critters": ["foreground_iou", "part_iou"],
@@ -65,7 +66,7 @@ def record_flags(results: Path) -> None:
     """The `birds` head on whole test photos, taken at even steps through each data set."""
     model, rows = load("birds", results), []
     for name in ("cub", "flowers"):
-        photos = figures.spread(pdisco.data.load(name).test, FLAGGED_PHOTOS)
+        photos = spread(pdisco.data.load(name).test, FLAGGED_PHOTOS)
         each = track(photos, len(photos), name)
         found = [examine(model, sample.open(), model.image_size).flags for sample in each]
         row = {"dataset": name, "commit": commit(), "photos": len(photos)}

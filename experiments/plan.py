@@ -11,8 +11,8 @@ from experiments import RESULTS, records
 from experiments.records import Experiment
 from experiments.summaries import main_metric
 from pdisco.config import FOR_BIRDS, PAPER, RECIPES, WITHOUT_OURS
-from pdisco.storage.identity import FIRST_LOSSES, FORMER_DEFAULTS
-from pdisco.training.comparison import expand
+from pdisco.engine.identity import FIRST_LOSSES, FORMER_DEFAULTS
+from pdisco.engine.comparison import expand
 
 Settings = dict[str, Any]
 # A factor's levels: what a table calls each, and the settings that it changes.

@@ -18,10 +18,10 @@ from pdisco import Config
 from pdisco._support import files
 from pdisco.model import similarity
 from pdisco.objective import Batch, Objective
-from pdisco.storage import runs
-from pdisco.teaching.chapters import PULLS
-from pdisco.training.batches import Feed, Plan
-from pdisco.training.trainer import Trainer
+from pdisco.engine import runs
+from pdisco.book.chapters import PULLS
+from pdisco.engine.batches import Feed, Plan
+from pdisco.engine.restarts import Trainer
 
 EPOCHS, SEEDS = 4, 3
 

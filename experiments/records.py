@@ -13,10 +13,10 @@ import pdisco
 from experiments import RESULTS
 from pdisco import Config
 from pdisco._support import files
-from pdisco._support.progress import quiet, say
-from pdisco.scoring import over_seeds
-from pdisco.storage import identity
-from pdisco.training import comparison
+from pdisco._support.progress import quiet, log
+from pdisco.engine import over_seeds
+from pdisco.engine import identity
+from pdisco.engine import comparison
 
 ROWS = "runs.jsonl"
 RUNS = Path("runs", "experiments")
@@ -80,7 +80,7 @@ def record(experiments: Iterable[Experiment], results: Path = RESULTS) -> None:
             due = lacking(experiment for experiment in planned if experiment.config in mine)
             runs.fit_together([experiment.config for experiment in due])
             for experiment in due:
-                say(f"{experiment.labels}, seed {experiment.config.seed}")
+                log.info(f"{experiment.labels}, seed {experiment.config.seed}")
                 with quiet():
                     _append(results / ROWS, make_row(experiment, runs))
 

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw
 import pdisco
 from pdisco._support import files
 from pdisco.data import Dataset, Sample
-from pdisco.parts import flags
+from pdisco.engine import training_stats
 
 CLASSES, PHOTOS_EACH = 5, 20
 
@@ -29,7 +29,7 @@ def birds_for_two_cores() -> Dataset:
     whose crops the flags need anyway, as the others' keypoints are hidden.
     """
     cub = pdisco.data.load("cub")
-    fitted = set(flags.photos_for(pdisco.Config(recipe="frozen"), cub.train))
+    fitted = set(training_stats.photos_for(pdisco.Config(recipe="frozen"), cub.train))
 
     def hidden(sample: Sample) -> Sample:
         return replace(sample, keypoints=tuple((x, y, 0.0) for x, y, _ in sample.keypoints or ()))

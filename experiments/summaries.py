@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import pandas as pd
 from IPython.display import HTML, display
 
-from pdisco.scoring.over_seeds import interval, paired, signed
-from pdisco.teaching.chapters import tell
+from pdisco.engine.over_seeds import interval, paired, signed
+from pdisco.book.chapters import tell
 
 __all__ = [
     "NAMES",

@@ -34,14 +34,14 @@ settings = {}  # for every run
 results = None  # the folder of the rows; else book/results
 
 # %% tags=["remove-cell"]
-from pdisco.teaching.chapters import find_recorded_runs
+from pdisco.book.chapters import find_recorded_runs
 
 find_recorded_runs()
 from experiments import background, charts, gallery, plan, published, records
 from experiments.grid import Grid, report
 from experiments.summaries import paired, show, signed, summary, tell, where
-from pdisco.teaching.chapters import parameters
-from pdisco.display import figures
+from pdisco.book.chapters import parameters
+from pdisco.book import figures
 
 figures.use_style()
 grid = Grid.checked(**parameters(globals(), Grid.model_fields))

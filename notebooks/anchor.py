@@ -20,14 +20,14 @@
 # <p class="for-the-notebook">This reads recorded runs, so run it in a clone of pdisco.</p>
 
 # %% tags=["remove-cell"]
-from pdisco.teaching.chapters import find_recorded_runs, source
+from pdisco.book.chapters import find_recorded_runs, source
 
 find_recorded_runs()
 from experiments import agreement, charts, gallery, plan, records
 from experiments.plan import ANCHOR, AS_PUBLISHED, FROZEN
 from experiments.summaries import paired, show, signed, summary, tell, where
-from pdisco import losses, starts
-from pdisco.display import figures
+from pdisco import losses, anchor
+from pdisco.book import figures
 
 figures.use_style()
 TV, CONCENTRATION, NONE = plan.PRIORS.values()
@@ -120,7 +120,7 @@ that we gave it. What the paper's losses still earn is how the object divides.""
 # nudge. Unlike a start from k-means, it leaves all of the dividing to the losses.
 
 # %% tags=["remove-input"]
-source(losses.photo_presence, starts.from_split)
+source(losses.photo_presence, anchor.from_split)
 
 # %% tags=["remove-input"]
 alone = records.table(plan.additions())

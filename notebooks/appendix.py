@@ -18,14 +18,14 @@
 # <p class="for-the-notebook">This reads recorded runs, so run it in a clone of pdisco.</p>
 
 # %% tags=["remove-cell"]
-from pdisco.teaching.chapters import find_recorded_runs
+from pdisco.book.chapters import find_recorded_runs
 
 find_recorded_runs()
 import pandas as pd
 
 from experiments import charts, packaged, plan, published, records
 from experiments.summaries import NAMES, paired, show, signed, summary, tell, where
-from pdisco.display import figures
+from pdisco.book import figures
 
 figures.use_style()
 TV, CONCENTRATION, NONE = plan.PRIORS.values()

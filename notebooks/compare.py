@@ -34,8 +34,8 @@ import seaborn as sns
 from matplotlib.figure import Figure
 
 import pdisco
-from pdisco.teaching.chapters import parameters
-from pdisco.display import figures
+from pdisco.book.chapters import parameters
+from pdisco.book import figures
 
 parameters(globals(), ["variants", "settings", "seeds", "out"])
 priors = {prior: {"prior": prior} for prior in pdisco.config.PRIORS}

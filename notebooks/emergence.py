@@ -21,11 +21,11 @@
 # <p class="for-the-notebook">This reads recorded runs, so run it in a clone of pdisco.</p>
 
 # %% tags=["remove-input"]
-from pdisco.teaching.chapters import find_recorded_runs, tell
+from pdisco.book.chapters import find_recorded_runs, tell
 
 find_recorded_runs()
 from experiments import emergence
-from pdisco.display import figures
+from pdisco.book import figures
 
 figures.use_style()
 emergence.player()

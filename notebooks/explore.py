@@ -38,7 +38,7 @@ heads = {}  # other models for flowers, birds or critters, by that name
 # %% tags=["remove-cell"]
 from IPython.display import display
 
-from pdisco.teaching.chapters import find_recorded_runs
+from pdisco.book.chapters import find_recorded_runs
 
 find_recorded_runs()
 import pdisco

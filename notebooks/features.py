@@ -29,12 +29,12 @@ import torch.nn.functional as F
 
 import pdisco
 from pdisco.data import views
-from pdisco.data.photos import open_photo
-from pdisco.display import figures
-from pdisco.teaching.chapters import check, source
-from pdisco.display.explorer import EXAMPLE_PHOTO
-from pdisco.features import backbones
-from pdisco import starts
+from pdisco.data.images import open_photo
+from pdisco.book import figures
+from pdisco.book.chapters import check, source
+from pdisco.book.explorer import EXAMPLE_PHOTO
+from pdisco.engine import backbones
+from pdisco import anchor
 
 figures.use_style()
 source(backbones.Transformer.forward)
@@ -111,10 +111,10 @@ figures.show(
 # creature's mean vector, or the clusters would be species and not parts.
 
 # %% tags=["remove-input"]
-source(starts.cluster)
+source(anchor.cluster)
 
 # %%
-labels = starts.cluster(z[1:].permute(0, 2, 3, 1), parts=4, seed=0)
+labels = anchor.cluster(z[1:].permute(0, 2, 3, 1), parts=4, seed=0)
 
 # %% tags=["hide-input"]
 clusters = F.one_hot(labels, 5).permute(0, 3, 1, 2)

@@ -17,12 +17,12 @@
 # %% tags=["remove-input"]
 from PIL import Image
 
-from pdisco.teaching.chapters import find_recorded_runs
+from pdisco.book.chapters import find_recorded_runs
 
 find_recorded_runs()
 from experiments import RESULTS, headline
 from experiments.summaries import tell
-from pdisco.display import figures
+from pdisco.book import figures
 
 cover = figures.grid([[Image.open(RESULTS / "cover.webp")]])
 cover.set_size_inches(4.8, 3.2)

@@ -24,9 +24,9 @@ import torch.nn.functional as F
 import pdisco
 from pdisco import losses, warps
 from pdisco.data import views
-from pdisco.teaching import demos
-from pdisco.display import figures
-from pdisco.teaching.chapters import check, source
+from pdisco.book import demos
+from pdisco.book import figures
+from pdisco.book.chapters import check, source
 from pdisco.model import part_vectors
 
 figures.use_style()

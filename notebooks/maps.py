@@ -24,9 +24,9 @@ import torch.nn.functional as F
 from matplotlib.figure import Figure
 
 import pdisco
-from pdisco.teaching import demos
-from pdisco.display import figures
-from pdisco.teaching.chapters import check, source
+from pdisco.book import demos
+from pdisco.book import figures
+from pdisco.book.chapters import check, source
 from pdisco.model import assign, attention_maps, part_vectors, similarity
 
 figures.use_style()

@@ -29,9 +29,9 @@ import torch.nn.functional as F
 from matplotlib.figure import Figure
 
 import pdisco
-from pdisco.display import figures
-from pdisco.teaching.chapters import PULLS
-from pdisco.teaching.chapters import check, source
+from pdisco.book import figures
+from pdisco.book.chapters import PULLS
+from pdisco.book.chapters import check, source
 from pdisco.model import Head, Modulation, drop_parts, part_vectors
 
 figures.use_style()

@@ -24,9 +24,9 @@ import torch
 from matplotlib.figure import Figure
 
 from pdisco import losses
-from pdisco.teaching import demos
-from pdisco.display import figures
-from pdisco.teaching.chapters import check, source
+from pdisco.book import demos
+from pdisco.book import figures
+from pdisco.book.chapters import check, source
 
 figures.use_style()
 shapes = demos.shapes()

@@ -23,13 +23,13 @@
 # <p class="for-the-notebook">This reads recorded runs, so run it in a clone of pdisco.</p>
 
 # %% tags=["remove-cell"]
-from pdisco.teaching.chapters import find_recorded_runs
+from pdisco.book.chapters import find_recorded_runs
 
 find_recorded_runs()
 from experiments import charts, gallery, headline, plan, published, records
 from experiments.plan import FAST, FROZEN, KMEANS
 from experiments.summaries import paired, show, signed, summary, tell, where
-from pdisco.display import figures
+from pdisco.book import figures
 
 figures.use_style()
 

@@ -102,7 +102,7 @@ log_with = None
 
 # %%
 import pdisco
-from pdisco.teaching.chapters import parameters
+from pdisco.book.chapters import parameters
 
 config = pdisco.Config(**parameters(globals(), pdisco.Config.model_fields))
 
@@ -111,13 +111,13 @@ import html
 
 import pandas as pd
 
-from pdisco.display import figures
+from pdisco.book import figures
 from pdisco.objective import Objective
-from pdisco.scoring import accuracy
-from pdisco.teaching import demos
-from pdisco.teaching.chapters import source, tell
-from pdisco.training import trainer
-from pdisco.training.run import check, movement
+from pdisco.engine import accuracy
+from pdisco.book import demos
+from pdisco.book.chapters import source, tell
+from pdisco.engine import restarts
+from pdisco.engine.training import check, movement
 
 check(config)
 figures.use_style()
@@ -171,7 +171,7 @@ source(Objective.forward)
 # $$\mathcal{L} = \sum_n \lambda_n \mathcal{L}_n \tag{15}$$
 
 # %% tags=["remove-input"]
-source(trainer.Learner.loss)
+source(restarts.Learner.loss)
 
 # %% [markdown]
 # The trainer shows each batch to any number of learners, and each then descends its own sum. Here
@@ -179,7 +179,7 @@ source(trainer.Learner.loss)
 # share their products with the features, which saves time and changes only the rounding.
 
 # %% tags=["remove-input"]
-source(trainer.Trainer.step, trainer.descend)
+source(restarts.Trainer.step, restarts.descend)
 
 # %% [markdown]
 # ## The epochs
@@ -189,7 +189,7 @@ source(trainer.Trainer.step, trainer.descend)
 # quarter of the epochs, only the one with the lowest loss goes on.
 
 # %% tags=["remove-input"]
-source(trainer.Trainer.epochs, trainer.Contest.end_epoch)
+source(restarts.Trainer.epochs, restarts.Contest.end_epoch)
 
 # %% [markdown]
 # These are the weights $\lambda_n$ of this run. The anchor and photo presence are ours.

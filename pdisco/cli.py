@@ -9,12 +9,10 @@ from typing import Any
 
 import pdisco
 from pdisco._support import files
+from pdisco._support.catalogue import CATALOGUE
 from pdisco._support.errors import PdiscoError, explained, nearest
-from pdisco.catalogue import CATALOGUE
+from pdisco._support.progress import log
 from pdisco.config import Config
-
-__all__ = ["EVALUATE", "MODEL", "main"]
-
 
 MODEL = "a run folder, a weights file, a hub id, or a packaged head: flowers, birds or critters"
 EVALUATE = ("dataset", "data_dir", "image_size", "device", "workers")
@@ -55,7 +53,7 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument(
         "--seeds", type=int, default=3, metavar="N", help="how many; 3 if not given"
     )
-    compare.add_argument("--out", metavar="DIR", help="for the runs, a table and a sheet of parts")
+    compare.add_argument("--out", metavar="DIR", help="for the runs, a table and a figure")
     _add_settings(compare, (name for name in Config.model_fields if name not in ("seed", "out")))
 
     evaluate = command("evaluate", "Score a saved model on a data set, and print JSON.")
@@ -103,7 +101,7 @@ def _variant(text: str) -> dict[str, str]:
 
 
 def _names(words: list[str]) -> dict[str, str]:
-    """The shell cuts `head=1, 3` in two."""
+    """Words such as `head=1,3` as a mapping. The shell may have cut one in two, at a space."""
     names: dict[str, str] = {}
     name = None
     for word in words:
@@ -122,7 +120,9 @@ def _run(command: str, arguments: dict) -> int:
         pdisco.train(config, figures=figures)
     elif command == "compare":
         variants = {text: _variant(text) for text in arguments.pop("variants")}
-        return int(bool(pdisco.compare(variants, **arguments).attrs["failed"]))
+        table = pdisco.compare(variants, **arguments)
+        log.info(table.attrs["verdict"])
+        return int(bool(table.attrs["failed"]))
     elif command == "evaluate":
         if not arguments["dataset"]:
             raise PdiscoError("Say which data set to score the model on, with --dataset.")

@@ -1,4 +1,7 @@
-"""Every setting, once. The command line follows it; `make notebooks` updates the manual."""
+"""Every setting of a run, with its meaning and its default in each recipe.
+
+The command line is made from this. After a change, `make notebooks` updates the manual.
+"""
 
 import os
 from pathlib import Path
@@ -7,14 +10,8 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import BaseModel, ConfigDict, Field, SkipValidation, ValidationError, model_validator
 
 from pdisco._support import own_code
+from pdisco._support.catalogue import CATALOGUE
 from pdisco._support.errors import PdiscoError, nearest
-from pdisco.catalogue import CATALOGUE
-
-__all__ = [
-    "BIRDS", "DATASETS", "FOR_BIRDS", "INCIDENTAL", "LOSSES", "PAPER", "PRIORS", "RECIPES",
-    "WITHOUT_OURS", "Config", "Count", "Name", "Weight", "check_dataset", "choices",
-]  # fmt: skip
-
 
 DATASETS = tuple(CATALOGUE)
 BIRDS = tuple(name for name, entry in CATALOGUE.items() if entry.birds)
@@ -27,10 +24,10 @@ INCIDENTAL = {"data_dir", "out", "device", "workers", "overwrite", "on_epoch", "
 _OWN = dict.fromkeys(("prior", "extra_loss", "augment", "on_epoch"), "a function")
 _OWN |= {"dataset": "a pdisco.data.Dataset", "backbone": "an nn.Module"}
 
-# With these, and a start other than the split's, none of our additions acts.
-WITHOUT_OURS = {"anchor_weight": 0.0, "photo_presence_weight": 0.0, "starts": 1}
-# Field defaults are the `fast` recipe; these replace them in the others. Some equal them, and are
-# listed so that tuning `fast` cannot change the paper's recipe.
+# These switch our additions off.
+WITHOUT_OURS = {"anchor_weight": 0.0, "photo_presence_weight": 0.0, "position_axes": 0, "starts": 1}
+# The defaults in `Config` are the `fast` recipe, and these replace them in the other two. Some
+# are equal to them, and are listed so that tuning `fast` cannot change the paper's recipe.
 PAPER = {
     "backbone": "facebook/dinov2-with-registers-base",
     "freeze_backbone": False,
@@ -52,8 +49,10 @@ RECIPES: dict[str, dict[str, Any]] = {
     "frozen": PAPER | {"freeze_backbone": True, "pairs": 1},
     "paper": PAPER,
 }
-FOR_BIRDS = {
-    "fast": {"image_size": 448, "photo_presence_window": 3},
+# What the data set changes: the named ones with birds, and any photos of a user's own.
+FOR_OWN_PHOTOS = {"fast": {"prototype_start": "kmeans", "photo_presence_weight": 3.0}}
+FOR_BIRDS: dict[str, dict[str, Any]] = {
+    "fast": {"image_size": 448, "photo_presence_weight": 3.0, "photo_presence_window": 3},
     "frozen": {"image_size": 518, "batch_size": 32},
     "paper": {"image_size": 518, "batch_size": 32},
 }
@@ -94,7 +93,7 @@ class Config(BaseModel):
     )
     parts: Count = _setting(4, "K, the number of parts besides the background", le=254)
     prior: Name = _setting(
-        "tv", f"the loss on a part's shape: {', '.join(PRIORS)}, or module:function of the maps"
+        "tv", f"the loss on a part's shape: {', '.join(PRIORS)}, or module:function of your own"
     )
     seed: int = _setting(0, "fixes the start, the batches and the noise", ge=0, lt=2**32)
     split: Literal["test", "val"] = _setting("test", "the photos to score; tune on val")
@@ -113,12 +112,15 @@ class Config(BaseModel):
     pairs: Count = _setting(1, "in frozen, cached pairs of augmented views of a photo")
     view_seed: int = _setting(0, "which draw of the cached views", ge=0, lt=2**32)
     augment: SkipValidation[str | None] = _setting(
-        None, "module:function of a photo and a size, in place of the paper's augmentation"
+        None, "module:name of a transform, in place of the paper's augmentation"
     )
     prototype_start: Literal["split", "kmeans", "random"] = _setting(
         "split", "all parts alike on the object, already clustered, or as in the paper"
     )
     starts: Count = _setting(3, "starts to try under the anchor; the lowest loss goes on", le=32)
+    position_axes: int = _setting(
+        8, "directions that tell a patch's position, which the parts may not use", ge=0, le=64
+    )
     modulation: Literal["per_part", "joint", "none"] = _setting(
         "joint", "as in the equations, as in the authors' code, or left out"
     )
@@ -134,7 +136,7 @@ class Config(BaseModel):
     orthogonality_weight: Weight = _loss(1.0, "weight of the orthogonality loss")
     equivariance_weight: Weight = _loss(3.0, "weight of the equivariance loss")
     anchor_weight: Weight = _loss(1.0, "weight of our anchor, which holds the object's edge")
-    photo_presence_weight: Weight = _loss(3.0, "weight of our loss for each part in each photo")
+    photo_presence_weight: Weight = _loss(0.0, "weight of our loss for each part in each photo")
     photo_presence_window: Count = _setting(
         2, "side, in patches, of the window that it asks for", le=4
     )
@@ -159,9 +161,11 @@ class Config(BaseModel):
         "auto",
         "for the backbone; auto is bf16 in fast on hardware for it, and half in paper on CUDA",
     )
-    accumulation: Count = _setting(1, "pieces that a batch is cut into, to save memory")
+    accumulation: Count = _setting(1, "micro-batches that a batch is cut into, to save memory")
     processes: Count = _setting(1, "processes to start on this machine, one for each GPU")
-    workers: int | None = _setting(None, "loaders a process; else 4 for CUDA on Linux, or 0", ge=0)
+    workers: int | None = _setting(
+        None, "loader processes; else the spare cores for CUDA on Linux, or 0", ge=0
+    )
 
     on_epoch: SkipValidation[str | None] = _setting(
         None, "module:function, called with the model and the losses after each epoch"
@@ -171,20 +175,18 @@ class Config(BaseModel):
     )
 
     def __init__(self, **settings: Any) -> None:
+        given = {
+            name: _normalise_value(name, value)
+            for name, value in settings.items()
+            if value is not None or name not in Config.model_fields
+        }
+        defaults = _defaults(str(given.get("recipe")), given.get("dataset", "critters"))
         try:
-            super().__init__(**settings)
+            super().__init__(**defaults | given)
         except ValidationError as error:
             raise PdiscoError(" ".join(map(_explain, error.errors()))) from None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _fill_from_recipe(cls, settings: dict[str, Any]) -> dict[str, Any]:
-        given = {
-            name: _as_meant(name, value)
-            for name, value in settings.items()
-            if value is not None or name not in cls.model_fields
-        }
-        return _from_recipe(str(given.get("recipe")), str(given.get("dataset"))) | given
+        # `replace` needs to tell what was given from what the recipe filled in.
+        self.model_fields_set.intersection_update(given)
 
     @model_validator(mode="after")
     def _check_together(self) -> "Config":
@@ -243,22 +245,20 @@ class Config(BaseModel):
         return self.starts if self.anchor_weight and self.epochs else 1
 
     @property
-    def essence(self) -> dict[str, Any]:
+    def result_settings(self) -> dict[str, Any]:
         """The settings that decide the result."""
         return self.model_dump(exclude=INCIDENTAL)
 
+    def own_object(self, name: str) -> Any:
+        """The user's function behind a setting such as `prior`, imported if need be."""
+        function = own_code.resolve(name, getattr(self, name))
+        if not callable(function):
+            raise PdiscoError(f"{name}={getattr(self, name)} is not a function.")
+        return function
+
     def replace(self, **changes: Any) -> "Config":
-        """A copy with changes. What merely followed the recipe follows a new recipe or data set."""
-        settings = {"dataset": self.dataset, "recipe": self.recipe}
-        defaults = Config(**settings)
-        # A stored run lists every setting, and so does not say which were chosen.
-        is_stored = self.model_fields_set >= {k for k, v in self.essence.items() if v is not None}
-        chosen = set() if is_stored else self.model_fields_set - defaults.model_fields_set
-        for name, value in self:
-            is_given = name in chosen or isinstance(value, own_code.Given)
-            if is_given or value != getattr(defaults, name):
-                settings[name] = value
-        return Config(**settings | changes)
+        """A copy with changes. Settings that were given stay, and the rest follow the recipe."""
+        return Config(**{name: getattr(self, name) for name in self.model_fields_set} | changes)
 
 
 LOSSES = tuple(
@@ -268,8 +268,10 @@ LOSSES = tuple(
 )
 
 
-def _from_recipe(recipe: str, dataset: str) -> dict[str, Any]:
+def _defaults(recipe: str, dataset: str) -> dict[str, Any]:
     recipe = recipe if recipe in RECIPES else "fast"
+    if dataset not in DATASETS:
+        return RECIPES[recipe] | FOR_OWN_PHOTOS.get(recipe, {})
     return RECIPES[recipe] | (FOR_BIRDS[recipe] if dataset in BIRDS else {})
 
 
@@ -288,8 +290,9 @@ def check_dataset(dataset: str) -> None:
         )
 
 
-def _as_meant(name: str, value: Any) -> Any:
-    """Undo what YAML makes of `no`, keep `true` from passing for 1, and name users' objects."""
+def _normalise_value(name: str, value: Any) -> Any:
+    """A value as the user meant it, whether it came from Python, a terminal or YAML."""
+    # As text, `true` cannot pass for the number 1. YAML reads the precision `no` as false.
     if isinstance(value, bool):
         return "no" if name == "mixed_precision" and not value else str(value).lower()
     if name in ("prior", "modulation") and isinstance(value, str) and value == "None":
@@ -308,7 +311,7 @@ def _as_meant(name: str, value: Any) -> Any:
         return own_code.given(value, f"<{value.name}>")
     if name != "dataset" and callable(value):
         return own_code.given(value, own_code.name_of(value))
-    raise ValueError(f"{name} should be a name or {_OWN[name]}, not a {type(value).__name__}.")
+    raise PdiscoError(f"{name} should be a name or {_OWN[name]}, not a {type(value).__name__}.")
 
 
 def _explain(error: Any) -> str:

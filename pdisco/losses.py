@@ -10,13 +10,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-__all__ = [
-    "EPSILON", "Reduction", "anchor", "background_presence", "border_mask", "classification",
-    "concentration", "entropy", "equivariance", "foreground_presence", "orthogonality",
-    "photo_presence", "total_variation",
-]  # fmt: skip
-
-
 EPSILON = 1e-12
 Reduction = Literal["mean", "sum"]
 
@@ -62,9 +55,9 @@ def entropy(maps: Tensor, reduction: Reduction = "mean") -> Tensor:
     return printed / _divisor(reduction, height * width / channels)
 
 
-def border_mask(height: int, width: int) -> Tensor:
+def border_mask(height: int, width: int, device: torch.device | None = None) -> Tensor:
     """m (H, W): zero in the middle of the image, rising to one in its corners."""
-    y, x = torch.linspace(-1, 1, height), torch.linspace(-1, 1, width)
+    y, x = (torch.linspace(-1, 1, side, device=device) for side in (height, width))
     return (y[:, None].square() + x.square()) / 2
 
 
@@ -79,7 +72,7 @@ def _window_means(maps: Tensor, side: int) -> Tensor:
 def background_presence(maps: Tensor) -> Tensor:
     """Ask for some background in every photo, preferably near its border."""
     background = _window_means(maps[:, -1:], 3)
-    m = border_mask(*background.shape[2:]).to(background)
+    m = border_mask(background.shape[2], background.shape[3], maps.device)
     return -((m * background).amax((1, 2, 3)) + EPSILON).log().mean()
 
 

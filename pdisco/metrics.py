@@ -1,4 +1,7 @@
-"""The paper's metrics. Those over pixels start from a table of counts, so that they can stream."""
+"""The paper's metrics, and our mirror agreement.
+
+Most start from a table of counts, which can be summed over batches of photos.
+"""
 
 import numpy as np
 import torch
@@ -8,11 +11,6 @@ from scipy.stats import entropy
 from sklearn.metrics import mutual_info_score
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor
-
-__all__ = [
-    "ari", "centroids", "count_pairs", "foreground", "keypoint_error", "labels_at", "landmarks",
-    "nmi", "part_iou", "part_labels",
-]  # fmt: skip
 
 
 def part_labels(maps: Tensor, size: int | tuple[int, int]) -> Tensor:
@@ -67,6 +65,17 @@ def part_iou(counts: np.ndarray) -> np.ndarray:
     matched = np.zeros(len(iou))
     matched[rows] = iou[rows, columns]
     return matched
+
+
+def mirror_agreement(counts: np.ndarray) -> tuple[float, np.ndarray]:
+    """Ours: the percentage of patches that keep their part in a mirror, overall and by part (K).
+
+    `counts` (K+1, K+1) pairs each patch's part with its part in the mirrored photo. Only patches
+    that are foreground in both count, and a part that has none gets NaN.
+    """
+    both = counts[:-1, :-1]
+    with np.errstate(invalid="ignore"):
+        return float(100 * both.trace() / both.sum()), 100 * both.diagonal() / both.sum(1)
 
 
 def centroids(maps: Tensor) -> Tensor:

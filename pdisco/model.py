@@ -12,12 +12,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils import _pytree
 
-__all__ = [
-    "EPSILON", "Head", "Modulation", "ModulationKind", "Output", "PDiscoFormer", "assign",
-    "attention_maps", "drop_parts", "part_vectors", "similarity",
-]  # fmt: skip
-
-
 EPSILON = 1e-6
 ModulationKind = Literal["per_part", "joint", "none"]
 
@@ -30,7 +24,7 @@ class Output(NamedTuple):
     logits: Tensor
 
 
-# `torch.export.save` stores only tuples that it knows by name.
+# `torch.export.save` stores only tuples that it knows by name, and has no public call for that.
 _pytree._register_namedtuple(Output, serialized_type_name="pdisco.model.Output")
 
 
@@ -63,7 +57,11 @@ def part_vectors(z: Tensor, maps: Tensor) -> Tensor:
 
 
 class Modulation(nn.Module):
-    """Layer normalisation of vectors (B, K+1, D), with a scale w and a shift b for each part."""
+    """Layer normalisation of vectors (B, K+1, D), with a scale w and a shift b for each part.
+
+    `per_part` is the paper's equation, with a mean and a variance for each part. `joint` is the
+    authors' code, which takes one mean and one variance over all K+1 vectors.
+    """
 
     def __init__(self, parts: int, width: int, kind: ModulationKind = "per_part") -> None:
         super().__init__()
@@ -74,7 +72,6 @@ class Modulation(nn.Module):
     def forward(self, v: Tensor) -> Tensor:
         if self.kind == "none":
             return v
-        # The equations take a mean and a variance for each part; the authors' code, one for all.
         over = v.shape[2:] if self.kind == "per_part" else v.shape[1:]
         return F.layer_norm(v, over) * self.weight + self.bias
 
@@ -85,14 +82,18 @@ def drop_parts(vectors: Tensor, rate: float) -> Tensor:
 
 
 class Head(nn.Module):
-    """Everything after the backbone: prototypes, modulation and classifier."""
+    """Everything after the backbone: prototypes, modulation and classifier.
+
+    The default modulation is that of the authors' code. The printed one, `per_part`, lets the
+    parts shrink away under total variation.
+    """
 
     def __init__(
         self,
         width: int,
         parts: int,
         classes: int,
-        modulation: ModulationKind = "per_part",
+        modulation: ModulationKind = "joint",
         part_dropout: float = 0.3,
         gumbel: bool = True,
     ) -> None:
@@ -110,10 +111,13 @@ class Head(nn.Module):
         """Modulated vectors (B, K+1, D) → each part's vote (B, K, C); the logits are their mean."""
         return vectors[:, :-1] @ self.classifier.T
 
-    def forward(self, z: Tensor, maps: Tensor | None = None, v: Tensor | None = None) -> Output:
-        """Features (B, D, H, W), with their maps and v if known → maps, vectors and logits."""
-        maps = self.maps(z) if maps is None else maps
-        v = part_vectors(z, maps) if v is None else v
+    def forward(self, z: Tensor) -> Output:
+        """Features (B, D, H, W) → maps, modulated vectors and logits."""
+        maps = self.maps(z)
+        return self.classify(maps, part_vectors(z, maps))
+
+    def classify(self, maps: Tensor, v: Tensor) -> Output:
+        """The steps after pooling, for maps (B, K+1, H, W) and part vectors v (B, K+1, D)."""
         if self.modulation.kind == "joint":
             # The authors' code divides by HW rather than by the part's own area.
             v = v * maps.mean((2, 3))[..., None]
@@ -123,19 +127,21 @@ class Head(nn.Module):
 
 
 class PDiscoFormer(nn.Module):
-    """A backbone and a head, with the class names, size and recipe that they were trained with.
-
-    `start` holds the prototypes (K+1, D) from before training, where they are known.
-    """
-
-    start: Tensor | None = None
+    """A backbone and a head, with the class names, size and recipe that they were trained with."""
 
     def __init__(
-        self, backbone: Any, head: Head, classes: Sequence[str], image_size: int, recipe: str
+        self, backbone: Any, head: Head, classes: Sequence[Any], image_size: int, recipe: str
     ) -> None:
         super().__init__()
         self.backbone, self.head = backbone, head
-        self.classes, self.image_size, self.recipe = list(classes), image_size, recipe
+        self.classes = [str(name) for name in classes]
+        self.image_size, self.recipe = image_size, recipe
+
+        # The rest travels with the weights, and plays no part in `forward`.
+        self.start: Tensor | None = None  # The prototypes (K+1, D) before training.
+        self.bfloat16 = False  # Whether it was trained on features computed in bfloat16.
+        self.part_names: dict[str, list[int]] = {}  # Such as {"head": [1, 3]}.
+        self.training_stats: dict[str, Tensor] = {}  # What `predict` compares a photo with.
 
     def forward(self, images: Tensor) -> Output:
         """Normalised images (B, 3, S, S) → maps, vectors and logits."""

@@ -1,7 +1,11 @@
-"""Every loss on one batch: the same for all recipes."""
+"""Every loss on one batch, and their weighted sum.
+
+To add a loss, write a function in `losses.py` whose parameters are named after `TENSORS`, and
+declare its weight in `config.py`. Nothing here needs to change.
+"""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,17 +13,28 @@ import torch
 from torch import Tensor, nn
 
 from pdisco import losses
-from pdisco.model import PDiscoFormer, assign, attention_maps
+from pdisco.config import Config
+from pdisco.model import Head, Output, attention_maps
 from pdisco.warps import warp_back
 
-__all__ = ["TENSORS", "Batch", "Objective", "tensors_for"]
+Loss = Callable[..., Tensor]
 
-
-TENSORS = ("maps", "other_maps", "vectors", "logits", "labels", "features")
+# What a loss may ask for, by naming it as a parameter.
+TENSORS = {
+    "features": "(B, D, H, W)",
+    "maps": "(B, K+1, H, W)",
+    "other_maps": "(B, K+1, H, W), of the warped photos, warped back",
+    "vectors": "(B, K+1, D), after modulation",
+    "logits": "(B, C)",
+    "labels": "(B)",
+}
 
 
 class Batch(NamedTuple):
-    """x and T x, as images or as cached features, with T (B, 3, 3) and the labels (B)."""
+    """Photos x, their warped copies T x, the warps T (B, 3, 3) and the class labels (B).
+
+    x and T x are images (B, 3, S, S), or features (B, D, H, W) where a recipe caches those.
+    """
 
     x: Tensor
     warped_x: Tensor
@@ -28,73 +43,70 @@ class Batch(NamedTuple):
 
 
 class Objective(nn.Module):
-    """Maps a batch to the losses that have a weight. `live` batches hold images, not features.
+    """Runs a model on a batch, and gives each loss the tensors that it asks for.
 
-    A loss is the function of that name in `pdisco.losses`, and gets the `TENSORS` that its
-    parameters name. `prior` and `extra_loss` are a user's own. The anchor alone also gets the
-    `background` under the `split` (2, D), and needs that. `window` is that of photo presence.
+    `functions` and `weights` are by the losses' names. For batches of cached features, the
+    `backbone` is `nn.Identity()`.
     """
 
     def __init__(
-        self,
-        model: PDiscoFormer,
-        weights: dict[str, float],
-        live: bool,
-        prior: Callable[[Tensor], Tensor] | None = None,
-        extra_loss: Callable[..., Tensor] | None = None,
-        split: Tensor | None = None,
-        window: int = 1,
+        self, backbone: nn.Module, head: Head, functions: dict[str, Loss], weights: dict[str, float]
     ) -> None:
         super().__init__()
-        self.backbone = model.backbone if live else nn.Identity()
-        weights = {n: w for n, w in weights.items() if n != "anchor" or split is not None}
-        self.head, self.weights, self.split = model.head, weights, split
-        special: dict[str, Any] = {
-            "prior": prior and (lambda maps: prior(maps)),
-            "extra_loss": extra_loss,
-            "photo_presence": partial(losses.photo_presence, window=window),
-        }
-        self.losses = {n: special[n] if n in special else getattr(losses, n) for n in weights}
-        self.needs = {name: tensors_for(loss) for name, loss in self.losses.items()}
-        self.needs_warped_view = any("other_maps" in names for names in self.needs.values())
+        self.backbone, self.head = backbone, head
+        self.functions, self.weights = functions, weights
+        self.asks_for = {name: tensors_for(function) for name, function in functions.items()}
+        self.needs_other_maps = any("other_maps" in names for names in self.asks_for.values())
 
-    def forward(
-        self, batch: Batch, similarities: Sequence[Tensor] = (), pooled: Sequence[Tensor] = ()
-    ) -> dict[str, Tensor]:
-        """Heads that share their products with the features hand in the results.
-
-        `similarities` (B, K+1, H, W) are of x and of T x. `pooled` is x's maps and part vectors.
-        """
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        """Each loss, before its weight."""
         z = self.backbone(batch.x)
-        warped_z = self.backbone(batch.warped_x) if self.needs_warped_view else None
+        output = self.head(z)
+        other_maps = None
+        if self.needs_other_maps:
+            warped_maps = self.head.maps(self.backbone(batch.warped_x))
+            other_maps = warp_back(warped_maps, batch.t, z.shape[2:])
+        return self.losses(z, output, other_maps, batch.labels)
 
-        def maps_of(view: int, features: Tensor) -> Tensor:
-            if similarities:
-                return assign(similarities[view], self.head.gumbel and self.training)
-            return self.head.maps(features.float())
+    def losses(
+        self, z: Tensor, output: Output, other_maps: Tensor | None, labels: Tensor
+    ) -> dict[str, Tensor]:
+        tensors = {"features": z, "other_maps": other_maps, "labels": labels} | output._asdict()
+        values = {}
+        for name, function in self.functions.items():
+            value = function(**{wanted: tensors[wanted] for wanted in self.asks_for[name]})
+            # A loss of your own may return a plain 0 for a batch that it has nothing to say about.
+            values[name] = torch.as_tensor(value).to(z)
+        return values
 
-        # Only the backbone gains from mixed precision, and the logits need every digit.
-        with torch.autocast(z.device.type, enabled=False):
-            z = z.float()
-            maps, vectors, logits = self.head(z, *pooled or [maps_of(0, z)])
-            at_hand = {"features": z, "maps": maps, "vectors": vectors, "logits": logits}
-            at_hand["labels"] = batch.labels
-            if warped_z is not None:
-                at_hand["other_maps"] = warp_back(maps_of(1, warped_z), batch.t, maps.shape[2:])
-            if self.split is not None:
-                at_hand["background"] = attention_maps(z.detach(), self.split.to(z))[:, -1]
-            return {
-                name: loss(**{tensor: at_hand[tensor] for tensor in self.needs[name]})
-                for name, loss in self.losses.items()
-            }
+    def total(self, values: Mapping[str, Any]) -> Any:
+        """The weighted sum of the losses, which training descends."""
+        return sum(weight * values[name] for name, weight in self.weights.items())
 
 
-def tensors_for(loss: Callable[..., Tensor]) -> list[str]:
-    """The tensors that a loss asks for."""
-    function = loss.forward if isinstance(loss, nn.Module) else loss
-    parameters = inspect.signature(function).parameters.values()
-    return [
-        p.name
-        for p in parameters
-        if p.name in TENSORS or (p.default is p.empty and p.kind < p.VAR_POSITIONAL)
-    ]
+def tensors_for(function: Loss) -> list[str]:
+    """A loss's parameters that are among `TENSORS`, and any others that have no default."""
+    signature = inspect.signature(function.forward if isinstance(function, nn.Module) else function)
+    wanted = []
+    for name, parameter in signature.parameters.items():
+        is_variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        if name in TENSORS or (parameter.default is parameter.empty and not is_variadic):
+            wanted.append(name)
+    return wanted
+
+
+def loss_function(name: str, config: Config, split: Tensor | None = None) -> Loss:
+    """The function behind a name in `config.loss_weights`: mostly that of `losses.py`.
+
+    Only our anchor needs the `split` (2, D), which `anchor.py` explains.
+    """
+    if name in ("prior", "extra_loss"):
+        function = config.own_object(name)
+        if name == "prior" and not set(tensors_for(function)) & set(TENSORS):
+            return lambda maps: function(maps)  # A prior may call its maps what it likes.
+        return function
+    if name == "photo_presence":
+        return partial(losses.photo_presence, window=config.photo_presence_window)
+    if name == "anchor" and split is not None:
+        return lambda maps, features: losses.anchor(maps, attention_maps(features, split)[:, -1])
+    return getattr(losses, name)

@@ -7,8 +7,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-__all__ = ["random_affine", "warp", "warp_back"]
-
 
 def random_affine(
     rng: np.random.Generator, shift: float = 0.11, scale: tuple[float, float] = (0.8, 1.4)
@@ -26,9 +24,11 @@ def random_affine(
 def warp(x: Tensor, t: Tensor, mode: str = "bilinear", grid: torch.Size | None = None) -> Tensor:
     """Move x (B, C, H, W) by T (B, 3, 3) onto `grid`; what comes from outside is zero."""
     height, width = grid or x.shape[-2:]
+    source = torch.linalg.inv_ex(t).inverse  # `inv` would wait for a GPU, to check its result.
     # grid_sample stretches both axes to [-1, 1], which would shear a turned oblong.
-    aspect = t.new_tensor([width, height, max(height, width)]) / max(height, width)
-    source = torch.linalg.inv(t) * aspect / aspect[:, None]
+    for axis, side in enumerate((width, height)):
+        source[:, :, axis] *= side / max(height, width)
+        source[:, axis] /= side / max(height, width)
     where = F.affine_grid(source[:, :2].to(x), [len(x), 1, height, width], align_corners=False)
     return F.grid_sample(x, where, mode=mode, align_corners=False)
 
@@ -40,7 +40,7 @@ def warp_back(maps: Tensor, t: Tensor, grid: torch.Size | None = None) -> Tensor
     """
     batch, channels, height, width = maps.shape
     # Warping the patches' numbers leaves only a lookup to differentiate, which every device can.
-    numbers = 1 + torch.arange(height * width).float().view(height, width)
-    source = warp(numbers.repeat(batch, 1, 1, 1), torch.linalg.inv(t.cpu()), "nearest", grid)
-    index = source.flatten(2).long().to(maps.device).expand(-1, channels, -1)
+    numbers = 1 + torch.arange(height * width, device=maps.device).float().view(height, width)
+    source = warp(numbers.repeat(batch, 1, 1, 1), torch.linalg.inv_ex(t).inverse, "nearest", grid)
+    index = source.flatten(2).long().expand(-1, channels, -1)
     return F.pad(maps.flatten(2), (1, 0)).gather(2, index).unflatten(2, source.shape[2:])

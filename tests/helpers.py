@@ -71,7 +71,7 @@ def train(photos, **settings):
 
 def trainer_of(model, batches, photos, config):
     """For a model and batches that a test has made itself."""
-    from pdisco.training.trainer import Contest, Learner, Trainer
+    from pdisco.engine.restarts import Contest, Learner, Trainer
 
     return Trainer([Contest([Learner(model, config)])], batches, photos)
 

@@ -9,12 +9,12 @@ import torch
 
 import pdisco
 from helpers import TINY, same_weights, train
-from pdisco import Config, PdiscoError, losses, starts
-from pdisco.features import hardware
+from pdisco import Config, PdiscoError, losses, anchor
+from pdisco.engine import hardware
 from pdisco.model import attention_maps
-from pdisco.storage.runs import Run
-from pdisco.training import trainer
-from pdisco.training.batches import Feed
+from pdisco.engine.runs import Run
+from pdisco.engine import restarts
+from pdisco.engine.batches import Feed
 
 OURS = {"anchor_weight": 1, "photo_presence_weight": 3, "prototype_start": "split", "starts": 3}
 
@@ -41,16 +41,16 @@ def test_photo_presence_asks_each_photo_for_each_part():
 def test_the_split_start_is_the_split_with_a_nudge():
     split, random = torch.tensor([[1.0, 2], [5, 6]]), torch.tensor([[1.0, 0], [0, -1], [9, 9]])
     expected = torch.tensor([[1.3, 2], [1, 1.7], [5, 6]])
-    torch.testing.assert_close(starts.from_split(split, random), expected)
+    torch.testing.assert_close(anchor.from_split(split, random), expected)
 
 
 def test_the_objective_anchors_to_the_split_and_uses_its_window(photos):
     config = Config(dataset=photos, gumbel=False, photo_presence_window=3, **TINY)
     feed = Feed(config, pdisco.data.load(photos))
-    learner = trainer.Trainer.of([config], feed).runs[0].best
+    learner = restarts.Trainer.of([config], feed).runs[0].best
     batch = next(iter(feed.batches([([0, 9, 18], 0)])))
     found, maps = learner.objective(batch), learner.model.head.maps(batch.x)
-    background = attention_maps(batch.x, starts.split(feed.patches(0), 0))[:, -1]
+    background = attention_maps(batch.x, anchor.split(feed.patches(0), 0))[:, -1]
     assert found["anchor"].item() == pytest.approx(losses.anchor(maps, background).item())
     assert found["photo_presence"].item() == pytest.approx(losses.photo_presence(maps, 3).item())
 
@@ -79,7 +79,7 @@ def test_a_run_that_is_stopped_among_its_starts_ends_like_an_unbroken_one(photos
 
 def test_the_start_with_the_lowest_loss_goes_on_classification_aside(photos):
     config = Config(dataset=photos, **TINY | {"epochs": 4, "starts": 3})
-    all_three = trainer.Trainer.of([config], Feed(config, pdisco.data.load(photos)))
+    all_three = restarts.Trainer.of([config], Feed(config, pdisco.data.load(photos)))
     (run,) = all_three.runs
     learners = list(run.learners.values())
     assert len({learner.model.start.sum().item() for learner in learners}) == 3

@@ -12,8 +12,8 @@ import pdisco
 from helpers import REFERENCE, history_of, picture, trainer_of
 from pdisco import Config, objective, warps
 from pdisco.data import views
-from pdisco.features import backbones
-from pdisco.features.backbones import DINOV2
+from pdisco.engine import backbones
+from pdisco.engine.backbones import DINOV2
 
 STEPS, SIZE = np.load(REFERENCE / "steps" / "steps.npz"), 112
 

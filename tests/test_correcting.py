@@ -13,8 +13,8 @@ import pdisco
 from helpers import TINY, flags, picture
 from pdisco import PdiscoError
 from pdisco.cli import main
-from pdisco.display import palette
-from pdisco.prediction import predictions
+from pdisco.engine import palette
+from pdisco.photos import predictions
 
 MASK = Path("out/masks/0.png.png")
 

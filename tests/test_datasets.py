@@ -11,7 +11,7 @@ import pdisco
 from helpers import TINY, picture
 from pdisco import PdiscoError, data
 from pdisco.data import critters, flowers, partimagenet
-from pdisco.scoring.tally import cropped_keypoints
+from pdisco.engine.tally import cropped_keypoints
 
 
 def save(image, path):
@@ -128,7 +128,7 @@ def test_a_flower_mask_is_what_is_not_blue_after_a_median(tmp_path):
 
 
 def test_critters_follow_their_seed_and_have_the_shapes_in_dispute():
-    from pdisco.parts import measure
+    from pdisco.photos import measure
 
     first, second = (
         critters.draw(next(iter(critters.SPECIES)), np.random.default_rng(1)) for _ in "ab"

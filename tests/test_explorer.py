@@ -17,10 +17,10 @@ import pdisco
 from helpers import BIN, PATIENCE, ROOT, TINY, environment, picture, wait_for, write_photos
 from pdisco import PdiscoError
 from pdisco.data import views
-from pdisco.display.explorer import Explorer, Reading
-from pdisco.features import backbones
-from pdisco.features.cache import of_whole_photo
-from pdisco.storage import weights
+from pdisco.book.explorer import Explorer, Reading
+from pdisco.engine import backbones
+from pdisco.engine.cache import of_whole_photo
+from pdisco.engine import weights
 
 pytestmark = pytest.mark.slow
 MARKUP = "<img src=x onerror=alert(1)>"

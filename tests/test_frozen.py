@@ -8,10 +8,10 @@ import torch
 import pdisco
 from helpers import TINY, same_weights
 from pdisco import Config, PdiscoError, losses, warps
-from pdisco.features import backbones, hardware
-from pdisco.features.cache import FeatureCache, Features
-from pdisco.training import forecast
-from pdisco.training.batches import Feed
+from pdisco.engine import backbones, hardware
+from pdisco.engine.cache import FeatureCache, Features
+from pdisco.engine import forecast
+from pdisco.engine.batches import Feed
 
 CPU = torch.device("cpu")
 
@@ -157,7 +157,7 @@ def test_a_transformer_is_never_taken_for_a_cnn():
 
 def test_weights_from_when_one_was_still_open(tmp_path):
     from pdisco.model import Head, PDiscoFormer
-    from pdisco.storage import weights
+    from pdisco.engine import weights
 
     as_then = backbones.create("random/eva02_tiny_patch14_224", as_cnn=True)
     model = PDiscoFormer(as_then, Head(as_then.width, 2, 2), ["a", "b"], 224, "fast").eval()

@@ -17,14 +17,16 @@ import pdisco
 from helpers import ROOT, picture
 from pdisco import PdiscoError
 from pdisco.data import Sample, views
-from pdisco.data.colours import display_p3
-from pdisco.data.folder import folder_classes
-from pdisco.data.photos import open_photo
-from pdisco.display import figures, palette
-from pdisco.parts import flags, measure
-from pdisco.parts.flags import Experience
-from pdisco.parts.names import PartNames
-from pdisco.scoring import accuracy
+from pdisco.photos.colours import display_p3
+from pdisco.photos.folder import folder_classes
+from pdisco.data.images import open_photo
+from pdisco.book import figures
+from pdisco.engine import palette
+from pdisco.engine import training_stats
+from pdisco.photos import measure
+from pdisco.engine.training_stats import Experience
+from pdisco.engine.names import PartNames
+from pdisco.engine import accuracy
 
 
 def test_the_table_agrees_with_the_masks_and_the_model(run, photos):
@@ -212,7 +214,7 @@ def test_missing_parts_and_strange_photos_are_flagged(run, photos):
 
     def flagged(kind, channels):
         maps = torch.eye(5)[channels].T[None, :, None]
-        return flags.flags(model, kinds[kind].view(1, 64, 1, 1).expand(1, 64, 1, 4), maps, True)
+        return training_stats.flags(model, kinds[kind].view(1, 64, 1, 1).expand(1, 64, 1, 4), maps, True)
 
     assert flagged(1, [0, 1, 2, 3]) == flagged(0, [0, 1, 2, 4]) == []
     assert flagged(0, [0, 4, 2, 3]) == ["missing parts"]
@@ -223,7 +225,7 @@ def test_missing_parts_and_strange_photos_are_flagged(run, photos):
 
 def test_the_sheet_names_its_model_and_can_put_flagged_photos_first(run, photos, tab, monkeypatch):
     Path(shutil.copytree(photos / "red", "in"), "<b>.jpg").write_text("not a photo")
-    verdicts = iter([[]] * 9 + [[flags.UNLIKE]])
+    verdicts = iter([[]] * 9 + [[training_stats.UNLIKE]])
     monkeypatch.setattr(flags, "flags", lambda *_: next(verdicts))
     pdisco.predict(run.folder, "in", "out")
     tab.set_viewport_size({"width": 390, "height": 800})

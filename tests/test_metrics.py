@@ -5,7 +5,7 @@ from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 
 from helpers import REFERENCE
 from pdisco import metrics
-from pdisco.parts import measure
+from pdisco.photos import measure
 
 
 def test_keypoint_metrics_equal_the_authors():

@@ -3,10 +3,10 @@ import pytest
 import torch
 
 from helpers import picture
-from pdisco import losses, model, starts, warps
+from pdisco import losses, model, anchor, warps
 from pdisco.config import LOSSES
 from pdisco.data import views
-from pdisco.features import backbones
+from pdisco.engine import backbones
 from pdisco.objective import Batch, Objective
 
 SEEDS = range(6)
@@ -109,7 +109,7 @@ def test_a_quarter_turn_does_not_shear_an_oblong():
 
 def test_cached_views_carry_the_warp_that_made_them(photos):
     from pdisco import data
-    from pdisco.features.cache import Features
+    from pdisco.engine.cache import Features
 
     samples, backbone = data.load(str(photos)).train[:4], backbones.create("random/tiny")
     centre, warped = (Features(backbone, 112, torch.device("cpu"), view) for view in (0, 1))
@@ -141,7 +141,7 @@ def test_the_start_finds_parts_and_not_species():
     # Two species differ by more than the two parts do.
     species = torch.tensor([0, 0, 4.0]) * torch.tensor([1, -1] * 5)[:, None, None, None]
     x = looks[truth] + species * (truth < 2)[..., None] + 0.3 * torch.randn(10, 8, 8, 3)
-    prototypes = starts.from_patches(x, parts=2, seed=0)
+    prototypes = anchor.from_patches(x, parts=2, seed=0)
     found = model.attention_maps(x.permute(0, 3, 1, 2), prototypes).argmax(1)
     assert (found[:, truth == 2] == 2).all()
     assert sorted(found[:, truth == part].unique().tolist() for part in (0, 1)) == [[0], [1]]

@@ -17,10 +17,10 @@ from helpers import ROOT, TINY, flags, same_weights, train
 from pdisco import PdiscoError
 from pdisco.cli import main
 from pdisco.config import RECIPES
-from pdisco.display import figures
-from pdisco.parts import names
-from pdisco.storage import weights
-from pdisco.training import comparison
+from pdisco.book import figures
+from pdisco.engine import names
+from pdisco.engine import weights
+from pdisco.engine import comparison
 
 
 @pytest.fixture

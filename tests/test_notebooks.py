@@ -20,9 +20,9 @@ import pdisco
 from experiments import records
 from experiments.grid import Grid
 from helpers import BIN, PATIENCE, ROOT, TINY, call, environment
-from pdisco._support.papermill_engine import VALUES
-from pdisco.teaching import chapters
-from pdisco.training.trainer import Trainer
+from pdisco.book.papermill_engine import VALUES
+from pdisco.book import chapters
+from pdisco.engine.restarts import Trainer
 
 NOTEBOOKS = ROOT / "notebooks"
 NAMES = sorted(path.stem for path in NOTEBOOKS.glob("*.py"))

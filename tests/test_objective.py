@@ -12,7 +12,7 @@ from pdisco import Config, losses, warps
 from pdisco.config import WITHOUT_OURS
 from pdisco.model import Head, PDiscoFormer
 from pdisco.objective import Batch
-from pdisco.training import batches, trainer
+from pdisco.engine import batches, restarts
 
 QUIET = {"gumbel": False, "part_dropout": 0}
 # No two alike, so that a weight on the wrong loss shows.
@@ -107,8 +107,8 @@ def test_the_gradient_is_clipped():
 @pytest.mark.parametrize(("decay", "left"), [(0, 1), (0.5, 0.95)])
 def test_weight_decay_shrinks_a_weight_by_its_rate_whatever_the_gradient(decay, left):
     config, model, _ = case(weight_decay=decay, prototype_lr=0.1, batch_size=16)
-    optimiser, prototypes = trainer.make_optimiser(model, config), model.head.prototypes
-    trainer.set_rates(optimiser, 0, 1)
+    optimiser, prototypes = restarts.make_optimiser(model, config), model.head.prototypes
+    restarts.set_rates(optimiser, 0, 1)
     before, prototypes.grad = prototypes.detach().clone(), torch.zeros_like(prototypes)
     optimiser.step()
     assert torch.allclose(prototypes, left * before)
@@ -124,7 +124,7 @@ def test_pieces_are_averaged():
 
 def test_equivariance_is_zero_only_for_a_view_that_moved_with_its_warp():
     config, model, batch = case(**QUIET)
-    objective = trainer.make_objective(model, config)
+    objective = restarts.make_objective(model, config)
     turn = torch.tensor([[0.0, -1, 0], [1, 0, 0], [0, 0, 1]]).repeat(4, 1, 1)
 
     def loss(warped_x):
@@ -149,8 +149,8 @@ def test_training_has_the_noise_that_was_asked_for_and_ends_without_it(noise):
 
 def test_each_group_of_parameters_has_its_own_rate():
     config, model, _ = case(batch_size=64, prototype_lr=0.003, head_lr=0.05)
-    optimiser = trainer.make_optimiser(model, config)
-    trainer.set_rates(optimiser, epoch=9, halve_every=4)
+    optimiser = restarts.make_optimiser(model, config)
+    restarts.set_rates(optimiser, epoch=9, halve_every=4)
     rates = {id(p): group["lr"] for group in optimiser.param_groups for p in group["params"]}
     found = {name: rates[id(p)] / (math.sqrt(4) / 4) for name, p in model.head.named_parameters()}
     others = dict.fromkeys(["classifier", "modulation.weight", "modulation.bias"], 0.05)

@@ -13,7 +13,7 @@ import pdisco
 from helpers import TINY, train
 from pdisco import Config, PdiscoError, losses
 from pdisco._support import own_code
-from pdisco.storage import identity
+from pdisco.engine import identity
 
 
 def test_an_edited_prior_is_another_run_and_opening_one_imports_nothing(photos, module, said):

@@ -13,7 +13,7 @@ from PIL import Image, ImageFilter
 import pdisco
 from helpers import TINY, picture, write_photos
 from pdisco import PdiscoError, data
-from pdisco.data.photos import BadPhoto, open_photo
+from pdisco.data.images import BadPhoto, open_photo
 
 CLEAN = picture().filter(ImageFilter.GaussianBlur(2))
 

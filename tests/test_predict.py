@@ -10,8 +10,8 @@ import pdisco
 from helpers import REFERENCE, picture
 from pdisco import PdiscoError
 from pdisco.cli import main
-from pdisco.display import palette
-from pdisco.parts import measure
+from pdisco.engine import palette
+from pdisco.photos import measure
 
 
 def rows(out="out"):

@@ -18,7 +18,7 @@ from book import generated
 from experiments import published
 from helpers import ROOT, TINY, call, flags
 from pdisco import Config, cli
-from pdisco.training.run import check
+from pdisco.engine.training import check
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
 

@@ -13,9 +13,9 @@ import pdisco
 from helpers import picture
 from pdisco import PdiscoError
 from pdisco.cli import main
-from pdisco.display import palette
-from pdisco.features.cache import true_labels
-from pdisco.parts import refine
+from pdisco.engine import palette
+from pdisco.engine.cache import true_labels
+from pdisco.photos import refine
 
 
 def scene(size=(448, 336), radius=110):

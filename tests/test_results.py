@@ -15,8 +15,8 @@ from experiments.summaries import interval, paired, signed, summary, where
 from helpers import ROOT, TINY, write_photos
 from pdisco import Config, PdiscoError
 from pdisco._support import files
-from pdisco.storage import identity, weights
-from pdisco.training.comparison import Runs
+from pdisco.engine import identity, weights
+from pdisco.engine.comparison import Runs
 
 
 @pytest.mark.parametrize("study", [name for name in plan.studies() if name not in plan.NOT_RUN])

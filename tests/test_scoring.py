@@ -17,12 +17,12 @@ import pdisco
 from helpers import TINY
 from pdisco import PdiscoError
 from pdisco.data import Dataset, Mask, Sample
-from pdisco.features.backbones import Backbone
-from pdisco.features.cache import Features
+from pdisco.engine.backbones import Backbone
+from pdisco.engine.cache import Features
 from pdisco.model import Head, PDiscoFormer
-from pdisco.scoring.evaluation import score
-from pdisco.storage import weights
-from pdisco.training.batches import Feed
+from pdisco.engine.evaluation import score
+from pdisco.engine import weights
+from pdisco.engine.batches import Feed
 
 SIZE, RED, GREEN, BLUE = 20, 0, 1, 2
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 import pdisco
 from helpers import picture, write_photos
-from pdisco.data.photos import BadPhoto, open_photo
+from pdisco.data.images import BadPhoto, open_photo
 
 RGB = np.asarray(picture())
 GREY = np.asarray(picture().convert("L"))

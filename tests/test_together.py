@@ -11,9 +11,9 @@ from safetensors.torch import load_file
 import pdisco
 from helpers import TINY
 from pdisco import Config
-from pdisco.features.cache import FeatureCache
-from pdisco.storage.runs import Run
-from pdisco.training import comparison
+from pdisco.engine.cache import FeatureCache
+from pdisco.engine.runs import Run
+from pdisco.engine import comparison
 
 FROZEN = TINY | {"recipe": "frozen"}
 

@@ -10,11 +10,11 @@ import pdisco
 from helpers import TINY, picture, same_weights, train
 from pdisco import Config, PdiscoError
 from pdisco.cli import main
-from pdisco.features import backbones, hardware
+from pdisco.engine import backbones, hardware
 from pdisco.objective import Objective
-from pdisco.training import trainer
-from pdisco.training.batches import Feed, plan_epoch
-from pdisco.training.trainer import Trainer
+from pdisco.engine import restarts
+from pdisco.engine.batches import Feed, plan_epoch
+from pdisco.engine.restarts import Trainer
 
 
 @pytest.fixture
@@ -146,7 +146,7 @@ def test_the_paper_recipe_trains_only_tokens_and_positions(photos, backbone, fro
     run = train(
         photos, recipe="paper", backbone=backbone, freeze_backbone=frozen, epochs=1, batch_size=16
     )
-    before, after = trainer.build_model(run.config, []).backbone.net, run.model.backbone.net
+    before, after = restarts.build_model(run.config, []).backbone.net, run.model.backbone.net
     assert {
         k for k, v in before.state_dict().items() if not v.equal(after.state_dict()[k])
     } == trained

@@ -21,10 +21,10 @@ from helpers import TINY
 from pdisco import Config
 from pdisco.data import Dataset, Sample
 from pdisco.objective import Batch
-from pdisco.parts import flags
-from pdisco.teaching.chapters import PULLS
-from pdisco.training import trainer
-from pdisco.training.batches import plan_epoch
+from pdisco.engine import training_stats
+from pdisco.book.chapters import PULLS
+from pdisco.engine import restarts
+from pdisco.engine.batches import plan_epoch
 
 TV, CONCENTRATION, NONE = plan.PRIORS.values()
 
@@ -190,7 +190,7 @@ def test_the_subsets_of_the_birds(monkeypatch, tmp_path):
     monkeypatch.setattr(flags, "ABOUT", 8)
     train = subsets.birds_for_two_cores().train
     assert [(s.digest, s.label) for s in train] == [(s.digest, s.label) for s in cub.train]
-    for_the_flags = flags.photos_for(Config(**plan.FULL_DOSE), train)
+    for_the_flags = training_stats.photos_for(Config(**plan.FULL_DOSE), train)
     assert {s for s in train if s.shows_keypoints} == set(for_the_flags) < set(cub.train)
 
 
@@ -280,10 +280,10 @@ def test_on_why_per_part_collapses():
 @pytest.mark.parametrize("modulation", ["joint", "per_part"])
 def test_a_pull_is_the_slope_of_its_loss(modulation):
     config = Config(modulation=modulation, gumbel=False, part_dropout=0, **TINY)
-    model = trainer.build_model(config, ["a", "b"])
+    model = restarts.build_model(config, ["a", "b"])
     z = torch.randn(2, 4, model.backbone.width, 6, 6)
     batch = Batch(*z, torch.eye(3).repeat(4, 1, 1), torch.tensor([0, 1, 0, 1]))
-    objective, maps = trainer.make_objective(model, config), model.head.maps
+    objective, maps = restarts.make_objective(model, config), model.head.maps
     found = pulls.measure(objective, batch)
 
     def losses(b):

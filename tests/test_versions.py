@@ -22,10 +22,10 @@ import pdisco
 from helpers import HUB, ROOT, TINY, picture, same_weights
 from pdisco import Config, PdiscoError, Run, cli
 from pdisco.config import INCIDENTAL, LOSSES, RECIPES
-from pdisco.data import Sample, photos
-from pdisco.features import backbones, cache, hardware
-from pdisco.features.cache import Features
-from pdisco.storage import identity
+from pdisco.data import Sample, images
+from pdisco.engine import backbones, cache, hardware
+from pdisco.engine.cache import Features
+from pdisco.engine import identity
 
 STORED = ROOT / "tests" / "stored"
 NUMBERS = STORED / "numbers.json"
@@ -76,7 +76,7 @@ def decoded(kind):
         picture().save("b.jpg", quality=100, subsampling=0)
         Image.fromarray(pixels[..., 0].astype(np.uint16) * 250).save("c.png")
     paths = sorted(Path().glob("?.tif" if kind == "tiff" else "?.[pj][np]g"))
-    images = [torch.tensor(np.asarray(photos.open_photo(path))) / 255 for path in paths]
+    images = [torch.tensor(np.asarray(images.open_photo(path))) / 255 for path in paths]
     return [n for image in images for n in (*sketch(image), image.mean().item())]
 
 
@@ -92,7 +92,7 @@ def guards():
         found[f"features of {name}"] = (*of_features, features, name)
     found["decoding"] = (*of_features, decoded, "others")
     where = "DECODER_VERSIONS in data/photos.py"
-    return found | {"decoding TIFF": (photos.DECODER_VERSIONS[".tif"], where, decoded, "tiff")}
+    return found | {"decoding TIFF": (images.DECODER_VERSIONS[".tif"], where, decoded, "tiff")}
 
 
 @pytest.mark.parametrize("name", guards())

@@ -11,8 +11,8 @@ import pdisco
 from experiments import RESULTS, emergence
 from helpers import TINY, picture
 from pdisco import losses
-from pdisco.display import figures
-from pdisco.teaching import demos
+from pdisco.book import figures
+from pdisco.book import demos
 
 pytestmark = pytest.mark.slow
 PRIORS = {"total variation": losses.total_variation, "concentration": losses.concentration}

@@ -9,8 +9,6 @@ from pathlib import Path
 
 from pdisco._support import files
 
-__all__ = ["Diverged", "PdiscoError", "explained", "is_lack_of_memory", "nearest"]
-
 
 class PdiscoError(Exception):
     """A problem that the user can mend. Its message stands alone, without a traceback."""

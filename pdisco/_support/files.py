@@ -2,6 +2,7 @@
 
 import errno
 import hashlib
+import itertools
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,14 +13,9 @@ from uuid import uuid4
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-__all__ = [
-    "COMPARISON", "FIGURES", "OUTPUT_MARKER", "as_text", "atomic", "cache_dir", "data_dir",
-    "digest", "file_digest", "locked", "write",
-]  # fmt: skip
-
-
 # By these, the pictures that pdisco writes are told from a user's photos.
-OUTPUT_MARKER, FIGURES = ".pdisco-output", ("losses.png", "parts.png")
+OUTPUT_MARKER = ".pdisco-output"
+FIGURES = LOSSES_FIGURE, PARTS_FIGURE = "losses.png", "parts.png"
 COMPARISON = "comparison.png"
 
 
@@ -47,6 +43,12 @@ def atomic(path: Path) -> Iterator[Path]:
 def write(path: Path, content: str | bytes) -> None:
     with atomic(path) as partial:
         partial.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def set_aside(path: Path) -> Path:
+    """Give a file a free name, such as `names (kept 1).json`, and return that."""
+    names = (path.with_stem(f"{path.stem} (kept {number})") for number in itertools.count(1))
+    return path.rename(next(name for name in names if not name.exists()))
 
 
 @contextmanager

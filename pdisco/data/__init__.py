@@ -4,17 +4,16 @@ import pkgutil
 from dataclasses import replace
 from pathlib import Path
 
-from pdisco._support import files, old_paths, own_code
+from pdisco._support import files, own_code
+from pdisco._support.catalogue import CATALOGUE
 from pdisco._support.errors import PdiscoError
-from pdisco._support.progress import say
-from pdisco.catalogue import CATALOGUE
+from pdisco._support.progress import log
 from pdisco.config import check_dataset
-from pdisco.data import annotations, birds, critters, flowers, folder, masks, partimagenet
+from pdisco.data import annotations
 from pdisco.data.download import REMOTES, download
-from pdisco.data.samples import Dataset, Mask, Sample
+from pdisco.data.samples import Dataset, Mask, Sample, spread
 
-__all__ = ["Dataset", "Mask", "Sample", "is_folder", "is_on_disk", "load"]
-__all__ += ["birds", "critters", "flowers", "folder", "partimagenet"]
+__all__ = ["Dataset", "Mask", "Sample", "load", "spread"]
 
 
 def is_on_disk(name: str, data_dir: str | Path | None = None) -> bool:
@@ -36,11 +35,13 @@ def load(name: str, data_dir: str | Path | None = None, to_score: bool = False) 
     """
     check_dataset(name)
     if is_folder(name):
+        from pdisco.photos import folder  # A named data set needs none of its codecs.
+
         return folder.read(Path(name).expanduser().resolve())
     if name not in CATALOGUE:
         return _own(name, to_score)
     if Path(name).is_dir():
-        say(f"Using the data set {name}. For the folder of that name, write ./{name}")
+        log.info(f"Using the data set {name}. For the folder of that name, write ./{name}")
     return _from_catalogue(name, data_dir)
 
 
@@ -49,10 +50,8 @@ def _own(name: str, to_score: bool) -> Dataset:
     dataset = found() if callable(found) else found
     if not isinstance(dataset, Dataset):
         raise PdiscoError(f"dataset={name} is a {type(dataset).__name__}, not a Dataset.")
-    masks.forget_decoders()
     dataset = dataset.with_samples(annotations.oriented)
     dataset.check(to_score)
-    dataset.warn_of_repeats()
     return dataset
 
 
@@ -60,7 +59,7 @@ def _from_catalogue(name: str, data_dir: str | Path | None) -> Dataset:
     entry = CATALOGUE[name]
     read = pkgutil.resolve_name(f"pdisco.data.{entry.reader}")
     if not entry.folder:
-        return read()
+        return replace(read(), is_official=True)
     root = files.data_dir(data_dir) / entry.folder
     if name in REMOTES:
         download(name, root.parent)
@@ -69,7 +68,7 @@ def _from_catalogue(name: str, data_dir: str | Path | None) -> Dataset:
             f"Fetch {name} from {entry.by_hand} and unpack it as {root}, with any archives in it."
         )
     try:
-        dataset = read(name, root)
+        dataset = replace(read(name, root), is_official=True)
     except FileNotFoundError as error:
         raise PdiscoError(f"{error.filename} is missing from the data set {name}.") from None
     except Exception as error:  # SciPy, JSON and the tables each fail in their own way.
@@ -85,6 +84,3 @@ def _from_catalogue(name: str, data_dir: str | Path | None) -> Dataset:
                 raise PdiscoError(f"{path} is listed in the annotations of {name}, but missing.")
     # The annotations of these data sets refer to the stored pixels, also in a subset of them.
     return dataset.with_samples(lambda samples: [replace(s, turned=False) for s in samples])
-
-
-__getattr__ = old_paths.released_names(__name__)

@@ -8,17 +8,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pdisco._support.errors import PdiscoError
-from pdisco._support.progress import say
-from pdisco.data import masks, photos
+from pdisco._support.progress import log
+from pdisco.data import images, masks
 
 if TYPE_CHECKING:
     from pdisco.data.samples import Dataset, Sample
 
-__all__ = ["faults", "oriented"]
-
-
 # What `str` makes of an empty cell.
-_EMPTY = ("", "nan", "None", "<NA>", "NaT")
 _FOR_STORED = 'If they refer to the stored pixels, give annotations="stored" to from_photos.'
 
 
@@ -27,7 +23,7 @@ def oriented(samples: Sequence["Sample"]) -> list["Sample"]:
     decided = [s if s.turned is not None or s.upright else _oriented(s) for s in samples]
     pairs = zip(samples, decided, strict=True)
     if turned := [new for old, new in pairs if new.turned and not old.turned]:
-        say(
+        log.info(
             f"{len(turned)} annotated photos, such as {turned[0].path}, have an EXIF rotation. "
             f"Their annotations are taken to be drawn on the upright picture. {_FOR_STORED}"
         )
@@ -35,9 +31,9 @@ def oriented(samples: Sequence["Sample"]) -> list["Sample"]:
 
 
 def _oriented(sample: "Sample") -> "Sample":
-    turn, file = photos.orientation(sample.path), _mask_file(sample)
+    turn, file = images.orientation(sample.path), _mask_file(sample)
     # A mask that took the photo's tag along is shown turned with it, so their pixels agree.
-    if turn == 1 or (file and photos.orientation(file) == turn):
+    if turn == 1 or (file and images.orientation(file) == turn):
         return sample
     upright, stored = (replace(sample, turned=turned) for turned in (True, False))
     return stored if _fits(stored) and not _fits(upright) else upright
@@ -51,7 +47,7 @@ def _mask_file(sample: "Sample") -> Path | None:
 def _fits(sample: "Sample") -> bool:
     if sample.mask:
         file = _mask_file(sample)
-        return sample.size == (photos.stored_size(file) if file else sample.mask.open().size)
+        return sample.size == (images.stored_size(file) if file else sample.mask.open().size)
     return not _outside(sample).any()
 
 
@@ -77,18 +73,13 @@ def faults(dataset: "Dataset") -> Iterator[str]:
 def _of_classes(dataset: "Dataset") -> Iterator[str]:
     trained = {sample.label for sample in dataset.train}
     for label, name in enumerate(map(str, dataset.classes)):
-        if label in trained and name.strip() not in _EMPTY:
+        if label in trained:
             continue
         members = [s for s in dataset.train + dataset.val + dataset.test if s.label == label]
-        if members and name.strip() in _EMPTY:
-            yield (
-                f"Warning: the class {name!r} is probably made of empty labels: that of "
-                f"{members[0].path} and {len(members) - 1} more."
-            )
-        elif members:
+        if members:
             twins = [c for c in dataset.classes if c != name and _plain(c) == _plain(name)]
             yield (
-                f"Warning: the class {name!r} has no training photo, so {members[0].path} and its "
+                f"The class {name!r} has no training photo, so {members[0].path} and its "
                 f"like cannot be classified right.{f' Is it {twins[0]!r}?' if twins else ''}"
             )
 
@@ -123,7 +114,7 @@ def _of_keypoints(dataset: "Dataset") -> Iterator[str]:
             "pixels. Were they marked on a copy of another size?"
         )
     if strays:
-        yield f"Warning: {len(strays)} photos, such as {strays[0].path}, have keypoints off them."
+        yield f"{len(strays)} photos, such as {strays[0].path}, have keypoints off them."
     for scored in filter(None, (dataset.test, dataset.val)):
         if not (_in_the_centre_crop(dataset.train or scored) & _in_the_centre_crop(scored)).any():
             raise PdiscoError(
@@ -144,7 +135,8 @@ def _of_masks(dataset: "Dataset") -> Iterator[str]:
         if file := _mask_file(sample):
             _check_size(sample, file)
     named, full, banded = len(dataset.true_parts), [], []
-    for file in dict.fromkeys(filter(None, map(_mask_file, dataset.val + dataset.test))):
+    scored = dict.fromkeys(filter(None, map(_mask_file, dataset.val + dataset.test)))
+    for file in scored:
         labels = masks.as_scored(masks.stored_labels(file).astype(np.uint8))
         highest = labels[labels != masks.IGNORE].max()
         if named and highest > named:
@@ -158,18 +150,18 @@ def _of_masks(dataset: "Dataset") -> Iterator[str]:
             )
         full += [file] * bool(labels.all())
         banded += [file] * (masks.IGNORE in labels)
-    if full:
-        yield (
-            f"Warning: {len(full)} masks, such as {full[0]}, have no 0, so all their pixels count "
-            "as object. The background's label must be 0."
+    # One close-up may well be all object. With no 0 anywhere, the background has another label.
+    if full and len(full) == len(scored):
+        raise PdiscoError(
+            f"No mask of {dataset.name} has a 0, such as {full[0]}. The background must be 0."
         )
     if banded:
         yield f"In {len(banded)} masks, such as {banded[0]}, the pixels of 255 are not scored."
 
 
 def _check_size(sample: "Sample", file: Path) -> None:
-    turn, size = photos.orientation(sample.path), photos.stored_size(file)
-    if photos.orientation(file) not in (1, turn):
+    turn, size = images.orientation(sample.path), images.stored_size(file)
+    if images.orientation(file) not in (1, turn):
         raise PdiscoError(f"The mask {file} has an EXIF rotation that {sample.path} does not have.")
     if size != sample.size:
         way = "upright" if sample.upright else "as stored"

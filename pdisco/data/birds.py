@@ -5,10 +5,8 @@ from collections import defaultdict
 from pathlib import Path
 
 from pdisco._support.errors import PdiscoError
-from pdisco._support.progress import say
+from pdisco._support.progress import log
 from pdisco.data.samples import Dataset, Sample
-
-__all__ = ["read"]
 
 
 def _rows(path: Path) -> list[list[str]]:
@@ -44,7 +42,7 @@ def read(name: str, root: Path) -> Dataset:
         if lacking := paths.keys() - photos:
             raise PdiscoError(_cut_short(root / f"{table}.txt", f"photo {min(lacking)}"))
     if unlisted := len(class_of.keys() - paths.keys()):
-        say(f"Warning: {root / 'images.txt'} lacks {unlisted} photos that the other tables list.")
+        log.warning(f"{root / 'images.txt'} lacks {unlisted} photos that the other tables list.")
 
     class_ids = sorted({class_of[photo] for photo in paths}, key=int)
     labels = {class_id: label for label, class_id in enumerate(class_ids)}

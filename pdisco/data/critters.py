@@ -15,12 +15,6 @@ from pdisco._support import files
 from pdisco._support.progress import track
 from pdisco.data.samples import Dataset, Mask, Sample
 
-__all__ = [
-    "CANVAS", "CIRCLE", "COLOURS", "INK", "PARTS", "PHOTOS", "SIZE", "SPECIES", "WHITE", "draw",
-    "part_labels", "read",
-]  # fmt: skip
-
-
 PARTS = ["head", "body", "wings", "tail"]
 SPECIES = {  # The look of the head, body, wings and tail.
     "ember flit": (0, 0, 0, 0),
@@ -191,6 +185,8 @@ def read() -> Dataset:
                 for path, picture, kind in zip(paths, drawn, ("JPEG", "PNG"), strict=True):
                     picture.save(encoded := io.BytesIO(), kind, quality=95)
                     files.write(path, encoded.getvalue())
-            samples.append(Sample(paths[0], label, Mask(paths[1], part_labels)))
+            samples.append(
+                Sample(paths[0], label, Mask(paths[1], part_labels, format="part_labels"))
+            )
         splits.append(samples)
     return Dataset("critters", list(SPECIES), splits[0], [], splits[1], PARTS)

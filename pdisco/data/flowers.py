@@ -7,10 +7,8 @@ from scipy.io import loadmat
 from scipy.ndimage import uniform_filter
 from torchvision.datasets import Flowers102
 
-from pdisco.data.photos import open_photo
+from pdisco.data.images import open_photo
 from pdisco.data.samples import Dataset, Mask, Sample
-
-__all__ = ["foreground", "read"]
 
 
 def foreground(path: Path) -> np.ndarray:
@@ -28,7 +26,7 @@ def read(name: str, root: Path) -> Dataset:
     class_ids = sorted({class_of[i - 1] for split in splits for i in split})
 
     def sample(i: int) -> Sample:
-        mask = Mask(root / "segmim" / f"segmim_{i:05d}.jpg", foreground)
+        mask = Mask(root / "segmim" / f"segmim_{i:05d}.jpg", foreground, format="foreground")
         return Sample(root / "jpg" / f"image_{i:05d}.jpg", class_ids.index(class_of[i - 1]), mask)
 
     train, val, test = ([sample(i) for i in split] for split in splits)

@@ -1,30 +1,21 @@
 """True masks, as data sets publish them and as people paint them."""
 
+import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from pdisco._support import files, own_code
+from pdisco._support import files
 from pdisco._support.errors import PdiscoError
-
-__all__ = [
-    "IGNORE", "Mask", "as_scored", "forget_decoders", "is_painted_in_colours", "stored_labels",
-]  # fmt: skip
-
 
 # As in Pascal VOC, pixels with this label are left out of the score.
 IGNORE = 255
 # With more values than this, a mask has soft edges. With higher ones, its labels are just greys.
 _MOST_LABELS = 64
-
-# A data set has thousands of masks and one decoder.
-_source_of = lru_cache(maxsize=8)(own_code.source_of)
-forget_decoders = _source_of.cache_clear
 
 
 def stored_labels(path: Path) -> np.ndarray:
@@ -43,6 +34,10 @@ def stored_labels(path: Path) -> np.ndarray:
     if labels.ndim == 3 or labels.max() > 255 or (is_lossy and 0 < labels.max() < 128):
         raise PdiscoError(f"The mask {path} must be a PNG of labels up to 255, not of colours.")
     values = np.unique(labels)
+    if (values != values.astype(int)).any():
+        if not 0 <= values.min() <= values.max() <= 1:
+            raise PdiscoError(f"The mask {path} must hold whole labels, or probabilities up to 1.")
+        return labels > 0.5
     has_soft_edges = is_lossy or len(values) > _MOST_LABELS
     return labels > 127 if has_soft_edges or set(values) <= {0, 255} else labels
 
@@ -93,26 +88,30 @@ def as_scored(labels: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Mask:
-    """True labels (height, width), 0 for the background, decoded from a file or text on demand."""
+    """True labels (height, width), 0 for the background, decoded from a file or text on demand.
+
+    `format` names a decoder of pdisco's own in fingerprints, and so must never change.
+    """
 
     source: Path | str
     decode: Callable[[Any], np.ndarray] = stored_labels
+    format: str = field(default="", kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.decode is stored_labels:
+            object.__setattr__(self, "format", "stored_labels")
 
     @property
-    def is_own(self) -> bool:
-        """Whether `decode` is the user's, so that mending it must make this another mask."""
-        return not getattr(self.decode, "__module__", "").startswith("pdisco.")
+    def source_digest(self) -> str:
+        return files.file_digest(self.source) if isinstance(self.source, Path) else self.source
 
-    @cached_property
-    def digest_by_name(self) -> str:
-        source = files.file_digest(self.source) if isinstance(self.source, Path) else self.source
-        return files.digest(source, getattr(self.decode, "__name__", ""))
-
-    @cached_property
+    @property
     def digest(self) -> str:
-        if self.is_own:
-            return files.digest(self.digest_by_name, _source_of(self.decode))
-        return self.digest_by_name
+        """A user's decoder may change at any time, so its masks are known by their labels."""
+        if self.format:
+            return files.digest(self.source_digest, self.format)
+        labels = self.open()
+        return files.digest(labels.size, hashlib.sha1(labels.tobytes()).hexdigest())
 
     def open(self) -> Image.Image:
         return Image.fromarray(self.decode(self.source).astype(np.uint8))

@@ -5,15 +5,12 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-import pooch
 from pycocotools import mask as coco
 from timm.data import ImageNetInfo
 
 from pdisco._support.errors import PdiscoError
+from pdisco.data.download import fetch
 from pdisco.data.samples import Dataset, Mask, Sample
-
-__all__ = ["SPLIT_FILE", "SPLIT_SHA256", "SPLIT_URL", "rasterise", "read_ood", "read_seg"]
-
 
 SPLIT_FILE = "train_test_split_pimagenet_ood.txt"
 SPLIT_URL = (
@@ -49,7 +46,9 @@ def _masks(path: Path) -> tuple[dict[str, Mask], list[str]]:
         # What is painted last wins, and the authors give a pixel in two parts to the lower id.
         painted.sort(key=lambda region: -region[0])
     masks = {
-        i["file_name"]: Mask(json.dumps([i["height"], i["width"], regions[i["id"]]]), rasterise)
+        i["file_name"]: Mask(
+            json.dumps([i["height"], i["width"], regions[i["id"]]]), rasterise, format="rasterise"
+        )
         for i in content["images"]
         if i["id"] in annotated
     }
@@ -70,8 +69,8 @@ def _authors_labels(wnids: list[str]) -> list[int]:
 def _split_table(root: Path) -> list[list[str]]:
     if not (root / SPLIT_FILE).exists():
         try:
-            pooch.retrieve(SPLIT_URL, SPLIT_SHA256, SPLIT_FILE, root)
-        except (OSError, ValueError):
+            fetch(SPLIT_URL, root / SPLIT_FILE, SPLIT_SHA256, "sha256")
+        except OSError:
             raise PdiscoError(f"Could not download {SPLIT_URL}. Put that file in {root}.") from None
     lines = (root / SPLIT_FILE).read_text(encoding="utf-8-sig").splitlines()
     return [line.split() for line in lines if line.strip()]
@@ -79,20 +78,26 @@ def _split_table(root: Path) -> list[list[str]]:
 
 def read_ood(name: str, root: Path) -> Dataset:
     """The paper uses the official training set alone, split by its authors' list."""
-    inner = root / "partimagenet" if (root / "partimagenet").is_dir() else root
+    inner = root
+    # Unpacking an archive may add a folder of its name, once or twice.
+    while wrappers := [inner / n for n in (root.name, "partimagenet") if (inner / n).is_dir()]:
+        inner = wrappers[0]
+    photos = inner / "train" / "train" if (inner / "train" / "train").is_dir() else inner / "train"
     if not (inner / "train").is_dir() and (archives := sorted(inner.glob("*.zip"))):
         raise PdiscoError(
             f"{inner} still holds archives ({', '.join(path.name for path in archives)}). Unpack "
             f"them there too, so that the photos lie in {inner / 'train'}."
         )
-    masks, parts = _masks((inner if (inner / "train.json").exists() else root) / "train.json")
+    places = [folder / "train.json" for folder in (inner, inner.parent) if inner != root]
+    annotations = next((path for path in places if path.exists()), root / "train.json")
+    masks, parts = _masks(annotations)
     rows = _split_table(root)
     classes = [wnid for _, wnid in sorted({(int(row[2]), row[3]) for row in rows})]
     train: list[Sample] = []
     test: list[Sample] = []
     for _, is_test, _, wnid, file in rows:
         if file in masks:
-            sample = Sample(inner / "train" / wnid / file, classes.index(wnid), masks[file])
+            sample = Sample(photos / wnid / file, classes.index(wnid), masks[file])
             (test if is_test == "1" else train).append(sample)
     return Dataset(name, classes, train, [], test, parts, authors_labels=_authors_labels(classes))
 

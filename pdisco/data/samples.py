@@ -13,16 +13,15 @@ from PIL import Image
 
 from pdisco._support import files
 from pdisco._support.errors import PdiscoError
-from pdisco._support.progress import say
+from pdisco._support.progress import log
 from pdisco.data import annotations as checks
-from pdisco.data.masks import Mask, stored_labels
-from pdisco.data.photos import open_photo, size_of
-
-__all__ = ["SPLIT_SEED", "Dataset", "Mask", "Sample", "hold_out", "stored_labels"]
-
+from pdisco.data.images import open_photo, size_of
+from pdisco.data.masks import Mask
 
 # Not the run's seed: any model, scored later, must meet photos that it was not trained on.
 SPLIT_SEED = 0
+# How an empty cell of a table reads as text.
+_EMPTY = ("", "nan", "None", "<NA>", "NaT")
 
 
 @dataclass(frozen=True)
@@ -73,6 +72,7 @@ class Dataset:
     `pairs` gives the indices of keypoints that come as a left and a right one.
     `trains_on_val` adds the validation photos to the training ones when the test split is scored.
     `authors_labels` gives each class's index in the authors' weights, where that is not ours.
+    `is_official` keeps the splits as they are published, with any photo that is in two of them.
     """
 
     name: str
@@ -85,6 +85,8 @@ class Dataset:
     skipped: int = 0
     trains_on_val: bool = False
     authors_labels: list[int] = field(default_factory=list)
+    is_official: bool = False
+    _warned_of: set[str] = field(default_factory=set, repr=False, compare=False)
 
     @classmethod
     def from_photos(
@@ -118,6 +120,12 @@ class Dataset:
             return entries
 
         names = [str(label) for label in column("labels", labels)]
+        empty = [path for path, name in zip(photos, names, strict=True) if name.strip() in _EMPTY]
+        if labels is not None and empty:
+            raise PdiscoError(
+                f"{len(empty)} photos have an empty label, such as {empty[0]}. Label them, or "
+                "leave them out."
+            )
         classes = sorted(set(names))
         truth = column("masks", masks), column("keypoints", keypoints), column("boxes", boxes)
         samples = [
@@ -163,11 +171,10 @@ class Dataset:
             raise PdiscoError(f"{self.name} can be scored on true parts or keypoints, not on both.")
         if any(len({s.mask is None for s in split}) > 1 for split in (self.val, self.test)):
             raise PdiscoError(f"Either all or none of the scored photos of {self.name} need masks.")
-        said = vars(self).setdefault("_said", set())
-        for warning in checks.faults(self):
-            if warning not in said:
-                say(warning)
-                said.add(warning)
+        for doubt in checks.faults(self):
+            if doubt not in self._warned_of:
+                log.warning(doubt)
+                self._warned_of.add(doubt)
 
     def with_samples(self, change: Callable[[list[Sample]], list[Sample]]) -> "Dataset":
         """A copy with a change to the samples of all splits, or itself if that changes none."""
@@ -177,39 +184,46 @@ class Dataset:
             return self
         return replace(self, train=after[:train], val=after[train:val], test=after[val:])
 
-    def warn_of_repeats(self) -> None:
-        trained = {sample.digest: sample for sample in self.train}
-        scored = {"test": self.test} | ({} if self.val == self.test else {"val": self.val})
-        for split, samples in scored.items():
-            if repeats := [sample for sample in samples if sample.digest in trained]:
-                say(
-                    f"Warning: {len(repeats)} of the {len(samples)} {split} photos are also "
-                    f"trained on, which flatters the scores. {repeats[0].path} is the same file "
-                    f"as {trained[repeats[0].digest].path}."
-                )
-
     def splits(self, split: str) -> tuple[list[Sample], list[Sample]]:
-        """The photos to train on and those to score, for `split` "test" or "val"."""
-        if split == "test":
-            return self.train + self.val * self.trains_on_val, self.test
-        train, val = (self.train, self.val) if self.val else hold_out(self.train)
-        if not val:
-            raise PdiscoError(f"{self.name} has too few photos to keep some for split=val.")
-        return train, val
+        """The photos to train on and those to score, for `split` "test" or "val".
 
-    def fingerprint(self, split: str, former: bool = False) -> str:
-        """A digest that changes with any photo, label or annotation that a run would use.
-
-        `former` is that of the releases which turned no annotated photo and read no user's decoder.
+        A copy of a training photo is not scored, except in an official split.
         """
+        if split == "test":
+            train, scored = self.train + self.val * self.trains_on_val, self.test
+        else:
+            train, scored = (self.train, self.val) if self.val else hold_out(self.train)
+        if not scored:
+            raise PdiscoError(f"{self.name} has too few photos to keep some for split={split}.")
+        if self.is_official:
+            return train, scored
+        trained = {files.file_digest(sample.path) for sample in train}
+        unseen = [sample for sample in scored if files.file_digest(sample.path) not in trained]
+        if not unseen:
+            raise PdiscoError(f"Every {split} photo of {self.name} is also a training photo.")
+        return train, unseen
 
-        def row(s: Sample) -> tuple[Any, ...]:
-            photo = replace(s, turned=False) if former and s.turned else s
-            mask = s.mask and (s.mask.digest_by_name if former else s.mask.digest)
-            return photo.digest, s.label, mask, s.keypoints, s.box
+    def left_out(self, split: str) -> dict[str, int]:
+        """For the metrics: how many photos are unreadable, and how many repeat a training photo."""
+        listed = replace(self, is_official=True).splits(split)[1]
+        repeats = len(listed) - len(self.splits(split)[1])
+        counts = {"n_skipped": self.skipped, "n_trained_on": repeats}
+        return {name: count for name, count in counts.items() if count}
 
-        rows = [list(map(row, samples)) for samples in self.splits(split)]
+    def fingerprint(self, split: str) -> str:
+        """A digest that changes with any photo, label or annotation that a run would use."""
+        rows = [
+            [(s.digest, s.label, s.mask and s.mask.digest, s.keypoints, s.box) for s in samples]
+            for samples in self.splits(split)
+        ]
         return files.digest(self.classes, self.true_parts, rows)
+
+
+def spread(samples: Sequence[Sample], count: int) -> list[Sample]:
+    """Photos at even steps through the classes, so that nobody picks the good ones."""
+    ordered = sorted(samples, key=lambda sample: sample.label)
+    count = min(count, len(ordered))
+    return [ordered[i * len(ordered) // count] for i in range(count)]
 
 
 def _sample(path: Path, label: int, mask: Any, keypoints: Any, box: Any) -> Sample:

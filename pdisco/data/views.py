@@ -1,8 +1,9 @@
 """The ways in which a photo is shown to the backbone."""
 
+import inspect
 import math
-import random
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,18 +12,26 @@ from torch import Tensor
 from torchvision import transforms
 from torchvision.transforms.functional import pil_to_tensor
 
+from pdisco._support import own_code
 from pdisco._support.errors import PdiscoError
 
-__all__ = ["Augment", "augment", "centre_crop", "crop_geometry", "to_tensor", "whole_photo"]
+# A torchvision transform of a photo, or a function of a photo and a side S.
+Augment = Callable[..., Any]
 
 
-# From a photo and a side S to pixels (3, S, S) between 0 and 1.
-Augment = Callable[[Image.Image, int], Tensor]
+def as_float(pixels: Tensor) -> Tensor:
+    """Pixels from 0 to 1, which may have come as bytes."""
+    return pixels.float() / 255 if pixels.dtype == torch.uint8 else pixels
 
 
 def to_tensor(image: Image.Image) -> Tensor:
     """Pixels (3, H, W) from 0 to 1."""
-    return pil_to_tensor(image).float() / 255
+    return as_float(pil_to_tensor(image))
+
+
+def resize(image: Image.Image, size: int) -> Image.Image:
+    """The whole photo, with its shorter side at `size`."""
+    return transforms.Resize(size)(image)
 
 
 def crop_geometry(width: int, height: int, size: int) -> tuple[int, int, int, int]:
@@ -55,38 +64,45 @@ def whole_photo(image: Image.Image, size: int, stride: int) -> Tensor:
 def augment(
     image: Image.Image, size: int, rng: np.random.Generator, own: Augment | None = None
 ) -> Tensor:
-    """A training view (3, S, S): the authors', or else a user's `own`. `rng` fixes the draw."""
+    """A training view (3, S, S): the authors' as bytes, or a user's `own`. `rng` fixes the draw."""
     seed = int(rng.integers(2**63))
-    # torchvision draws from the global generator, which the Gumbel noise uses too.
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        return _own_view(own, image, size, seed) if own else _authors_view(image, size)
-
-
-def _authors_view(image: Image.Image, size: int) -> Tensor:
-    """A turned photo's corners are filled with black."""
+    if own:
+        with own_code.seeded(seed):
+            return _own_view(own, image, size)
     steps = [
-        transforms.Resize(size),
         transforms.RandomHorizontalFlip(),
         transforms.RandomAffine(degrees=90, translate=(0.2, 0.2), scale=(0.8, 1.2)),
         transforms.RandomCrop(size),
     ]
-    return to_tensor(transforms.Compose(steps)(image))
+    # torchvision draws from the global generator, which the Gumbel noise uses too.
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return pil_to_tensor(transforms.Compose(steps)(resize(image, size)))
 
 
-def _own_view(own: Augment, image: Image.Image, size: int, seed: int) -> Tensor:
-    states = random.getstate(), np.random.get_state()
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
-    try:
-        view = own(image, size)
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
-    is_shaped = isinstance(view, Tensor) and view.shape == (3, size, size)
-    if not (is_shaped and view.is_floating_point() and -0.5 < view.min() <= view.max() < 1.5):
-        raise PdiscoError(
-            f"augment must return a float tensor (3, {size}, {size}) of pixels from 0 to 1. "
-            "Do not normalise them: pdisco does that for the backbone."
-        )
-    return view.float()
+def _own_view(own: Augment, image: Image.Image, size: int) -> Tensor:
+    parameters = list(inspect.signature(own).parameters.values())
+    takes_a_size = not isinstance(own, torch.nn.Module) and any(
+        p.name == "size" or (p.default is p.empty and p.kind == p.POSITIONAL_OR_KEYWORD)
+        for p in parameters[1:2]
+    )
+    view = own(image, size) if takes_a_size else own(image)
+    if isinstance(view, Image.Image):
+        view = pil_to_tensor(centre_crop(view.convert("RGB"), size))
+    if isinstance(view, Tensor) and view.shape == (3, size, size):
+        view = as_float(view.as_subclass(Tensor))
+        if view.is_floating_point() and -0.5 < view.min() <= view.max() < 1.5:
+            return view.float()
+    raise PdiscoError(
+        f"augment must return a Pillow image, or a tensor (3, {size}, {size}) of pixels from 0 to "
+        "1. Do not normalise them: pdisco does that for the backbone."
+    )
+
+
+def behaviour_of(own: Augment, size: int) -> list[float]:
+    """A few numbers from a user's augmentation of a made-up photo, which an edit of it changes."""
+    rng = np.random.default_rng(0)
+    blocks = Image.fromarray(rng.integers(256, size=(6, 8, 3), dtype=np.uint8))
+    photo = blocks.resize((3 * size, 2 * size), Image.Resampling.BILINEAR)
+    drawn = torch.stack([augment(photo.copy(), size, rng, own) for _ in range(16)])
+    return own_code.sketch(drawn)

@@ -1,0 +1,1 @@
+"""Figures, the explorer, the chapters' demonstrations, and the glue for papermill."""

@@ -1,0 +1,98 @@
+"""What the book's chapters share: their parameters, source and prose, exercises and widgets."""
+
+import ast
+import html
+import inspect
+import json
+import sys
+import textwrap
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import pandas as pd
+import torch
+from IPython.display import HTML, Image, Markdown, display
+
+from pdisco._support import files
+from pdisco._support.errors import PdiscoError, nearest
+from pdisco.engine import over_seeds
+
+STATIC = Path(__file__).parent / "static"
+# Written by experiments/pulls.py.
+PULLS = STATIC / "pulls.csv"
+
+
+def source(*definitions: Any) -> Markdown:
+    code = "\n\n".join(textwrap.dedent(inspect.getsource(each)) for each in definitions)
+    return Markdown(f"```python\n{code}```")
+
+
+def tell(text: str) -> None:
+    if text:
+        display(Markdown(text))
+
+
+def show_comparison(table: pd.DataFrame) -> None:
+    """The figure, the main scores and the verdict of `pdisco.compare`."""
+    folder, verdict = Path(table.attrs["folder"]), table.attrs["verdict"]
+    alt = "The same photos under each variant, beside a dot for each seed's score."
+    display(Image(filename=folder / files.COMPARISON, alt=alt))
+    display(table[table.metric.isin(over_seeds.NAMES.keys())].round(1))
+    # The papermill engine finds the folder and the verdict in this metadata.
+    metadata = {"run": str(folder.resolve()), "verdict": verdict}
+    display(HTML(f"<p><b>{html.escape(verdict)}</b></p>"), metadata=metadata)
+
+
+def check(answer: Any, expected: Any, tolerance: float = 1e-3) -> Markdown:
+    """The verdict on an exercise. It gives no answer away, and never stops a notebook."""
+    if answer is None or answer is ...:
+        return Markdown("**Not tried yet.** Put your answer in place of the dots.")
+    ours, theirs = (torch.as_tensor(value).double() for value in (expected, answer))
+    if theirs.shape != ours.shape:
+        shapes = tuple(theirs.shape), tuple(ours.shape)
+        return Markdown(f"**Not yet.** The shape is {shapes[0]}, and should be {shapes[1]}.")
+    is_right = torch.allclose(theirs, ours, rtol=tolerance, atol=1e-4)
+    return Markdown("**Right.**" if is_right else "**Not yet.** The shape is right, the value not.")
+
+
+def find_recorded_runs() -> None:
+    """Make `experiments` importable. It lies in a clone, with the rows, and not in the package."""
+    for folder in (
+        Path.cwd(),
+        *Path.cwd().parents,
+        Path(__file__).parents[2],
+        *map(Path, sys.path),
+    ):
+        if (folder / "experiments" / "records.py").is_file() and (folder / "book").is_dir():
+            if str(folder) not in sys.path:
+                sys.path.append(str(folder))
+            return
+    raise PdiscoError("This chapter reads the recorded runs, so run it in a clone of pdisco.")
+
+
+def widget(name: str, data: Any) -> HTML:
+    """`static/NAME.js` at work on `data`, as HTML that needs no kernel and no network."""
+    style, shared, script = (
+        (STATIC / file).read_text("utf-8") for file in ("widgets.css", "widgets.js", f"{name}.js")
+    )
+    # With `<` escaped, no name can close the script.
+    text, key = json.dumps(data).replace("<", "\\u003c"), f"pdisco-{uuid4().hex}"
+    return HTML(
+        f'<style>{style}</style><div id="{key}" class="pdisco-widget pdisco-{name}">'
+        f'This needs JavaScript.</div><script type="module">{shared}\n{script}\n'
+        f'render(adopt(document.getElementById("{key}")), {text})</script>'
+    )
+
+
+def parameters(namespace: dict[str, Any], known: Collection[str]) -> dict[str, Any]:
+    """The values of the `known` parameters in a notebook's `globals()`, where they are set.
+
+    Any other that papermill passed in is refused. Papermill itself only warns of it, and runs on.
+    """
+    injected = [cell for cell in namespace.get("In", []) if cell.startswith("# Parameters\n")]
+    for node in ast.walk(ast.parse("\n".join(injected))):
+        if isinstance(node, ast.Assign) and (name := ast.unparse(node.targets[0])) not in known:
+            raise PdiscoError(f"There is no parameter {name}. {nearest(name, known)}")
+    return {name: namespace[name] for name in known if namespace.get(name) is not None}

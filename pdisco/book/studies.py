@@ -1,0 +1,100 @@
+"""The studies that the ablation's notebook can train. Each is one call of `pdisco.compare`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+import pandas as pd
+from pydantic import BaseModel, PositiveInt, ValidationError
+
+from pdisco._support.errors import PdiscoError
+from pdisco._support.progress import log
+from pdisco.config import Config
+from pdisco.engine import over_seeds
+from pdisco.engine.comparison import compare
+
+PRIOR_NAMES = {"tv": "total variation", "concentration": "concentration", "none": "no prior"}
+THREE_PRIORS = {name: {"prior": prior} for prior, name in PRIOR_NAMES.items()}
+# The paper's Table 2, and the classification loss.
+LEFT_OUT: dict[str, dict[str, Any]] = {
+    "nothing": {},
+    "classification": {"classification_weight": 0},
+    "total variation": {"prior": "none"},
+    "entropy": {"entropy_weight": 0},
+    "background presence": {"background_presence_weight": 0},
+    "foreground presence": {"foreground_presence_weight": 0},
+    "orthogonality": {"orthogonality_weight": 0},
+    "equivariance": {"equivariance_weight": 0},
+    "Gumbel noise": {"gumbel": False},
+    "part dropout": {"part_dropout": 0},
+    "modulation": {"modulation": "none"},
+}
+# Each prior at multiples of its published weight, which comes first.
+SWEEP = {
+    f"{PRIOR_NAMES[prior]} × {factor:g}": {"prior": prior, "prior_weight": factor}
+    for prior in ("tv", "concentration")
+    for factor in (1, 0.01, 0.1, 10, 100)
+}
+# On validation photos: a ResNet's features of the Flowers test split would take 7 GB.
+RESNET = {"backbone": "timm/resnet50.a1_in1k", "image_size": 224, "split": "val"}
+
+
+class Ablation(BaseModel):
+    """The notebook's own parameters. `settings` hold for every run."""
+
+    run: bool = False
+    studies: list[Literal["priors", "sweep", "best", "leave_one_out", "resnet"]] = ["priors"]
+    seeds: PositiveInt = 3
+    out: Path | None = None
+    settings: dict[str, Any] = {}
+
+    @classmethod
+    def from_parameters(cls, given: dict[str, Any]) -> "Ablation":
+        """Any other parameter is a setting. Raises `PdiscoError` for a bad one."""
+        own = {name: value for name, value in given.items() if name in cls.model_fields}
+        if isinstance(own.get("studies"), str):
+            own["studies"] = own["studies"].replace(",", " ").split()
+        try:
+            ablation = cls(**own)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            raise PdiscoError(f"{fault['loc'][0]}={fault['input']}: {fault['msg']}.") from None
+        settings = ablation.settings | {k: v for k, v in given.items() if k not in own}
+        if not ablation.run and (settings or own.keys() - {"run", "settings"}):
+            raise PdiscoError("These parameters describe an ablation. Add -p run true to train it.")
+        if "prior" in settings:
+            raise PdiscoError("The ablation chooses the prior itself. Use compare.ipynb for yours.")
+        ablation.settings = {"dataset": "flowers", "recipe": "frozen"} | settings
+        if (ablation.settings["dataset"], ablation.settings["recipe"]) == ("critters", "frozen"):
+            # As in the book: the 256 critters then make about as many steps as Flowers does.
+            ablation.settings.setdefault("batch_size", 32)
+        Config(**ablation.settings)
+        return ablation
+
+    def tables(self) -> Iterator[pd.DataFrame]:
+        """Train each study in turn, if `run` is set, and give its table."""
+        for study in self.studies if self.run else ():
+            log.info(f"The study {study}, with {self.seeds} seeds.")
+            yield self.train(study)
+
+    def train(self, study: str) -> pd.DataFrame:
+        variants: dict[str, Any] = THREE_PRIORS
+        settings = self.settings
+        if study == "sweep":
+            variants, settings = SWEEP, settings | {"split": "val"}
+        elif study == "best":
+            variants = best_of(self.train("sweep"))
+        elif study == "leave_one_out":
+            variants = {f"without {name}": changes for name, changes in LEFT_OUT.items()}
+        elif study == "resnet":
+            settings = RESNET | settings | {"freeze_backbone": True}
+        is_alone = self.studies == [study]
+        out = self.out if is_alone or not self.out else self.out / study
+        return compare(variants, self.seeds, out=out, **settings)
+
+
+def best_of(sweep: pd.DataFrame) -> dict[str, Any]:
+    """Each prior at the weight with the highest mean in a sweep's table."""
+    means = sweep[sweep.metric == over_seeds.main_metric(sweep.metric)].set_index("variant")["mean"]
+    best = means.groupby(lambda name: SWEEP[name]["prior"], sort=False).idxmax()
+    return {name: SWEEP[name] for name in best}

@@ -1,0 +1,1 @@
+"""The photo application: reading people's files and folders, and measuring parts in them."""
