@@ -85,6 +85,16 @@ def fast() -> list[Row]:
     ]
 
 
+def loader() -> list[Row]:
+    few, many = (alone(probes.loader, "flowers", photos) for photos in (FEW, MANY))
+    birds = alone(probes.loader, "cub", 320)
+    rows = [
+        Row(f"{name}, core-ms", cost["later"], f"{cost['first']:.1f} in the first epoch")
+        for name, cost in [("A flower at 224 px", many), ("A bird at 518 px", birds)]
+    ]
+    return [*rows, ratio("Ten times the photos: peak memory", many["memory"], few["memory"], "GB")]
+
+
 def _table(name: str, title: str, measure: Callable[[], list[Row]]) -> None:
     lines = [f"| {title} | Result | From |", "| --- | --- | --- |", *map(str, measure()), ""]
     table = "\n".join([*lines, f"Measured on {machine()}, at commit {runs.commit()}.", ""])
@@ -102,6 +112,7 @@ def main() -> None:
         "main": _main_command,
         "fast": partial(_table, "fast", "`fast`, on ViT-S", fast),
         "frozen": partial(_table, "frozen", "`frozen`, on ViT-B", frozen),
+        "loader": partial(_table, "loader", "The loader of `paper`", loader),
         "sharing": sharing.main,
     }
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)

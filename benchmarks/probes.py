@@ -19,14 +19,12 @@ import torch
 
 import pdisco
 from pdisco import Config
+from pdisco.book.explorer import EXAMPLE_PHOTO
 from pdisco.data import Dataset
 from pdisco.data.images import open_photo
-from pdisco.book.explorer import EXAMPLE_PHOTO
-from pdisco.engine import hardware
+from pdisco.engine import backbones, hardware, restarts, runs, together
+from pdisco.engine.batches import AugmentedPhotos, TrainingData, plan_epoch
 from pdisco.engine.cache import FeatureCache
-from pdisco.engine import runs
-from pdisco.engine import restarts
-from pdisco.engine.batches import Feed
 
 FAST = Config(dataset="flowers", device="cpu", mixed_precision="no")
 FROZEN = FAST.replace(recipe="frozen")
@@ -57,9 +55,33 @@ def _flowers(photos: int | None, scored: int) -> Dataset:
     return replace(flowers, train=flowers.train[:photos], test=flowers.test[:scored])
 
 
-def epoch_by_epoch(config: Config, photos: int | None = None) -> Iterator[Any]:
-    """A generator that trains one epoch at each `next`, on the first training photos."""
-    return restarts.Trainer.of([config], Feed(config, _flowers(photos, scored=1))).epochs()
+def epoch_by_epoch(configs: list[Config], photos: int | None = None) -> Iterator[list[Any]]:
+    """A generator that trains these runs for one epoch at each `next`, on the first photos."""
+    data = TrainingData(configs[0], _flowers(photos, scored=1))
+    data.fill()
+    runs = restarts.start(configs, data)
+
+    def epochs() -> Iterator[list[Any]]:
+        for epoch, _, batches in data.epochs():
+            together.train_epoch([c for r in runs for c in r.candidates.values()], batches, epoch)
+            for run in runs:
+                run.end_epoch()
+            yield [run.best for run in runs]
+
+    return epochs()
+
+
+def loader(dataset: str, photos: int) -> dict[str, float]:
+    """Core-milliseconds that a photo costs a worker of `paper`, in the first epoch and later."""
+    config = PAPER.replace(dataset=dataset, accumulation=4)
+    train, costs = pdisco.data.load(dataset).train[:photos], []
+    with TemporaryDirectory() as os.environ["PDISCO_CACHE"]:
+        work = AugmentedPhotos(train, config.image_size, augment=None)
+        for epoch in range(ROUNDS + 1):
+            began = time.process_time()
+            seen = sum(len(work(plan)[0]) for plan in plan_epoch(config, photos, epoch, 0))
+            costs.append(1000 * (time.process_time() - began) / seen)
+    return {"first": costs[0], "later": median(costs[1:]), "memory": peak_gigabytes()}
 
 
 def whole_run(config: Config) -> dict[str, float]:
@@ -88,14 +110,14 @@ def first_run(photos: int) -> dict[str, float]:
     config = FAST.replace(prototype_start="random", anchor_weight=0, min_steps=1, epochs=ROUNDS + 1)
     with TemporaryDirectory() as os.environ["PDISCO_CACHE"], TemporaryDirectory() as out:
         pdisco.train(config, dataset=_flowers(photos, photos // 10), out=out, figures=False)
-        memory, again = peak_gigabytes(), epoch_by_epoch(config, photos)
+        memory, again = peak_gigabytes(), epoch_by_epoch([config], photos)
         epoch = median([_seconds(next, again) for _ in range(ROUNDS + 1)][1:])
         return {"memory": memory, "epoch": epoch} | cached_training(FAST, photos)
 
 
 def cached_training(config: Config, photos: int | None = None) -> dict[str, float]:
-    restarts.build_model(config, [])  # Loading the backbone is not timed in any recipe.
-    return {"seconds": _seconds(lambda: list(epoch_by_epoch(config, photos)))}
+    backbones.pretrained(config.backbone, config.image_size)  # Loading it is not timed.
+    return {"seconds": _seconds(lambda: list(epoch_by_epoch([config], photos)))}
 
 
 @contextmanager
@@ -111,7 +133,7 @@ def _one_core_busy() -> Iterator[None]:
 def extraction(config: Config) -> dict[str, float]:
     """Seconds for a view, from JPEG into an empty cache and in timm's forward pass, in turns."""
     train, size = pdisco.data.load("flowers").train, config.image_size
-    backbone = restarts.build_model(config, []).backbone
+    backbone = backbones.pretrained(config.backbone, size)
     net, augmentation = backbone.at_size(size).net, int(config.recipe == "frozen")
 
     def ours(bfloat16: bool = False) -> float:
@@ -156,7 +178,7 @@ def large_photo() -> dict[str, float]:
 def paper_steps(backbone: str, *parts: int) -> dict[str, float]:
     """Seconds for a photo in a step of the `paper` recipe, at each K in turns."""
     config = PAPER.replace(backbone=backbone, batch_size=PAPER_BATCH)
-    loops = {k: epoch_by_epoch(config.replace(parts=k), PAPER_BATCH) for k in parts}
+    loops = {k: epoch_by_epoch([config.replace(parts=k)], PAPER_BATCH) for k in parts}
     times = [{k: _seconds(next, steps) for k, steps in loops.items()} for _ in range(ROUNDS)]
     seconds = {f"k{k}": median(t[k] for t in times) / PAPER_BATCH for k in parts}
     return seconds | {"memory": peak_gigabytes()}

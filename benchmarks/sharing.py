@@ -2,15 +2,14 @@
 
 import time
 from itertools import product
-from pathlib import Path
-from tempfile import TemporaryDirectory
+
+from torch import Tensor
 
 from benchmarks.probes import FROZEN, epoch_by_epoch, machine
 from experiments import RESULTS
 from pdisco import Config
 from pdisco.config import PRIORS
 from pdisco.engine import runs
-from pdisco.engine import comparison
 
 SHORT = FROZEN.replace(epochs=3)
 GRIDS = {
@@ -21,27 +20,21 @@ GRIDS = {
 }
 
 
-def alone(config: Config) -> tuple[float, dict]:
-    """The seconds that a run's epochs take, and the weights that they end with."""
-    training = epoch_by_epoch(config)
+def trained(configs: list[Config]) -> tuple[float, list[dict[str, Tensor]]]:
+    """The seconds that these runs' epochs take together, and the weights that they end with."""
+    training = epoch_by_epoch(configs)
     began = time.perf_counter()
     *_, last = training
-    return time.perf_counter() - began, last[0].best.state()["model"]
+    return time.perf_counter() - began, [candidate.state()["model"] for candidate in last]
 
 
 def line(name: str, grid: list[Config]) -> str:
-    together = apart = gap = 0.0
-    with TemporaryDirectory() as folder:
-        folders = comparison.Runs(Path(folder))
-        separate = [alone(config) for config in grid]
-        folders.fit_together(grid)
-        for config, (seconds, weights) in zip(grid, separate, strict=True):
-            shared = folders.run_of(config).read_checkpoint()
-            assert shared
-            together, apart = together + shared["seconds"], apart + seconds
-            gap = max(
-                gap, *(float((shared["model"][k] - w).abs().max()) for k, w in weights.items())
-            )
+    together, shared = trained(grid)
+    apart = gap = 0.0
+    for config, weights in zip(grid, shared, strict=True):
+        seconds, (alone,) = trained([config])
+        apart += seconds
+        gap = max(gap, *(float((weights[k] - alone[k]).abs().max()) for k in alone))
     return f"| {name} | {together / apart:.2f} | {together:.0f} against {apart:.0f} s | {gap:.1g} |"
 
 

@@ -7,7 +7,7 @@ import re
 import textwrap
 from pathlib import Path
 
-from experiments import headline, plan, published
+from experiments import headline, published
 from pdisco.config import LOSSES, RECIPES, Config, choices
 
 ROOT = Path(__file__).parent.parent
@@ -29,12 +29,6 @@ def settings_table() -> str:
     return "\n".join(lines)
 
 
-def version_1() -> str:
-    flags = published.command(plan.VERSION_1).replace(" ", "\0").replace("\0--", " --")
-    lines = textwrap.wrap(flags, 90, subsequent_indent="    ", break_on_hyphens=False)
-    return "```bash\n" + " \\\n".join(lines).replace("\0", " ") + "\n```"
-
-
 def loss_parameters() -> str:
     return "\n".join(f"{name}_weight = None" for name in LOSSES)
 
@@ -45,7 +39,6 @@ def current() -> dict[Path, str]:
     places = [
         ("book/manual/parameters.md", between.format("settings"), f"\n{settings_table()}\n\n"),
         ("book/manual/reproduce.md", between.format("commands"), f"\n{published.markdown()}\n"),
-        ("book/manual/runs.md", between.format("version 1"), f"\n{version_1()}\n\n"),
         ("README.md", between.format("time"), f"{textwrap.fill(headline.main_command(), 100)}\n"),
         ("README.md", between.format("findings"), f"\n{headline.for_the_readme()}\n\n"),
         ("notebooks/train.py", "(# The losses\n).*?(prior_weight)", f"{loss_parameters()}\n"),

@@ -8,11 +8,11 @@ import torch
 
 from experiments import (
     RESULTS,
-    agreement,
     background,
     check,
     cover,
     emergence,
+    frame,
     gallery,
     packaged,
     plan,
@@ -22,30 +22,26 @@ from experiments import (
 from pdisco import PdiscoError
 
 PRODUCTS = {
-    "old_heads": packaged.write_old_heads,
     "heads": packaged.write_heads,
     "flags": packaged.record_flags,
     "gallery": gallery.record,
     "mending": gallery.record_mending,
     "bird_gallery": gallery.record_best_birds,
     "background": background.record,
-    "agreement": agreement.record,
+    "frame": frame.record,
     "example": gallery.draw_example,
     "cover": cover.draw,
     "emergence": emergence.record,
     "pulls": pulls.record,
 }
-# Studies that others have replaced, and that --only still takes.
-REPLACED = {"longer": "priors", "departures": "variants_of_fast", "unnormalised": "headline"}
-REPLACED |= {"stronger_defaults": "small_folders", "stronger_on_birds": "birds_448"}
 
 
 def main(argv: list[str] | None = None) -> None:
     steps = [*plan.studies(), *PRODUCTS]
-    only_if_named = {*plan.NOT_RUN, *([] if torch.cuda.is_available() else ["gpu"])}
+    only_if_named = () if torch.cuda.is_available() else plan.FOR_A_GPU
     usual = [step for step in steps if step not in only_if_named]
     parser = argparse.ArgumentParser("python -m experiments", description=__doc__)
-    parser.add_argument("--only", nargs="+", type=lambda s: REPLACED.get(s, s), choices=steps)
+    parser.add_argument("--only", nargs="+", choices=steps)
     parser.add_argument("--results", type=Path, default=RESULTS, help="where everything is written")
     parser.add_argument(
         "--check",
@@ -55,14 +51,17 @@ def main(argv: list[str] | None = None) -> None:
     arguments = parser.parse_args(argv)
     studies = plan.studies(arguments.results)
     if arguments.check:
-        firsts = [studies[step]()[0] for step in arguments.only or () if step in studies]
+        firsts = [
+            next(iter(studies[step]()))[0] for step in arguments.only or () if step in studies
+        ]
         return check.check(firsts or plan.to_check(), arguments.results)
     arguments.results.mkdir(parents=True, exist_ok=True)
     for step in arguments.only or usual:
         if step in PRODUCTS:
             PRODUCTS[step](arguments.results)
         else:
-            records.record(studies[step](), arguments.results)
+            for stage in studies[step]():
+                records.record(stage, arguments.results)
 
 
 if __name__ == "__main__":

@@ -12,13 +12,11 @@ from torch import Tensor
 
 import pdisco
 from experiments import RESULTS, gallery, packaged, plan
-from pdisco.data import spread
 from pdisco._support import files
 from pdisco._support.progress import track
-from pdisco.data import Sample, views
-from pdisco.book import figures
-from pdisco.model import PDiscoFormer
+from pdisco.data import Sample, spread, views
 from pdisco.engine.runs import commit
+from pdisco.model import PDiscoFormer
 
 FILE = "background.csv"
 PHOTOS = 25

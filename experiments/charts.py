@@ -7,12 +7,11 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
 
-from experiments.plan import ANCHORED, BASES, PRIORS
-from experiments.summaries import NAMES, interval, main_metric, measured
+from experiments.plan import ANCHORED, PRIORS
+from experiments.summaries import NAMES, interval, measured
 from pdisco.engine.palette import COLOURS
 
 HUES = dict(zip(PRIORS.values(), COLOURS, strict=False))
-HUES |= dict(zip(BASES, COLOURS[5:], strict=False))
 HUES |= dict(zip(ANCHORED, (COLOURS[6], COLOURS[5]), strict=True))
 MARKERS = "os^Dv"
 DOTS = "A dot is a seed; an open marker is their mean, with its 95% interval."
@@ -21,11 +20,6 @@ BANDS = "A dot is a seed; a band is the 95% interval of their mean."
 
 # A panel's title, with its rows and their metric.
 Panels = Mapping[str, tuple[pd.DataFrame, str]]
-
-
-def by_dataset(rows: pd.DataFrame) -> Panels:
-    groups = rows.groupby("dataset", sort=False)
-    return {str(name)[-24:]: (group, main_metric(group)) for name, group in groups}
 
 
 def by_metric(rows: pd.DataFrame, metrics: Sequence[str]) -> Panels:
@@ -118,13 +112,12 @@ def loss_and_score(rows: pd.DataFrame) -> Figure:
 
 
 def sweep(rows: pd.DataFrame) -> Figure:
-    panels = by_dataset(rows)
-    figure, all_axes = _figure(panels, 3.4)
-    for axes, (title, (group, metric)) in zip(all_axes, panels.items(), strict=True):
-        what = {"data": group, "x": "factor", "y": metric, "hue": "prior", "palette": HUES}
-        sns.lineplot(**what, style="prior", markers=True, markersize=9, errorbar=interval, ax=axes)
-        sns.scatterplot(**what, s=12, alpha=0.6, legend=False, ax=axes)
-        axes.set(xscale="log", title=title, ylabel=NAMES.get(metric, metric))
-        axes.set_xlabel("weight, as a multiple of the published one")
-        axes.xaxis.set_major_formatter("{x:g}")
+    figure = Figure((4.6, 3.4), layout="constrained")
+    what = {"data": rows, "x": "factor", "y": "foreground_iou", "hue": "prior", "palette": HUES}
+    axes = figure.subplots()
+    sns.lineplot(**what, style="prior", markers=True, markersize=9, errorbar=interval, ax=axes)
+    sns.scatterplot(**what, s=12, alpha=0.6, legend=False, ax=axes)
+    axes.set(xscale="log", ylabel=NAMES["foreground_iou"])
+    axes.set_xlabel("weight, as a multiple of the published one")
+    axes.xaxis.set_major_formatter("{x:g}")
     return _one_legend(figure)

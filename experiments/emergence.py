@@ -14,27 +14,25 @@ from PIL import Image
 
 import pdisco
 from experiments import RESULTS, plan
-from pdisco import Config
+from pdisco import Config, loop
 from pdisco._support import files
 from pdisco._support.progress import log
+from pdisco.book import chapters, figures
+from pdisco.book.explorer import EXAMPLE_PHOTO
 from pdisco.config import PRIORS
 from pdisco.data import views
 from pdisco.data.images import open_photo
-from pdisco.book import figures
-from pdisco.engine import palette
-from pdisco.book.explorer import EXAMPLE_PHOTO
-from pdisco.model import attention_maps
-from pdisco.engine import evaluation
-from pdisco.engine import identity
+from pdisco.engine import evaluation, identity, palette, restarts
+from pdisco.engine.batches import TrainingData
 from pdisco.engine.runs import commit
-from pdisco.book import chapters
-from pdisco.engine.batches import Feed
-from pdisco.engine.restarts import Trainer
+from pdisco.model import attention_maps
 
 FOLDER, FRAMES, SIDE = "emergence", 32, 224
 SETTINGS = {"flowers": plan.ON_VALIDATION, "critters": plan.CRITTERS}
 EVERY_LOSS = "every loss"
-OTHER_LOSSES = [name for name in identity.FIRST_LOSSES if name not in PRIORS.values()]
+OTHER_LOSSES = [
+    name for name in Config(recipe="frozen").loss_weights if name not in PRIORS.values()
+]
 RUNS: dict[str, dict[str, Any]] = {
     EVERY_LOSS: {},
     "concentration as the prior": {"prior": "concentration"},
@@ -61,7 +59,9 @@ def _path(results: Path, dataset: str, run: str) -> Path:
 
 
 def key_of(config: Config) -> str:
-    return files.digest(identity.identity(config, identity.stamp(config)))
+    return files.digest(
+        identity.identity(config, {"method_version": identity.METHOD_VERSIONS[config.recipe]})
+    )
 
 
 def read(dataset: str, run: str, results: Path = RESULTS) -> dict[str, Any]:
@@ -86,17 +86,18 @@ def record(results: Path) -> None:
 
 def film(config: Config, shown: list[Image.Image]) -> tuple[np.ndarray, dict[str, Any]]:
     dataset = pdisco.data.load(config.dataset)
-    trainer = Trainer.of([config], feed := Feed(config, dataset))
-    learner = trainer.runs[0].best
-    model = learner.model
+    data = TrainingData(config, dataset)
+    data.fill()
+    candidate = restarts.start([config], data)[0].best
+    model = candidate.model.train()
     prototypes, losses = [model.head.prototypes.detach().cpu().clone()], []
-
-    def on_step() -> None:
-        prototypes.append(model.head.prototypes.detach().cpu().clone())
-        losses.append(learner.seen[-1].tolist())
-
-    list(trainer.epochs(on_step))
-    metrics = evaluation.score(model, dataset, config.split, feed.centre)
+    for epoch, _, batches in data.epochs():
+        loop.set_rates(candidate.optimiser, epoch, config.halve_every)
+        for batch in batches:
+            step = loop.train_step(candidate.objective, candidate.optimiser, batch)
+            prototypes.append(model.head.prototypes.detach().cpu().clone())
+            losses.append([loss.item() for loss in step.values()])
+    metrics = evaluation.score(model.eval(), dataset, config.split, data.centre)
     # Every step at first, and ever fewer as the rates fall.
     later = (len(losses) - FRAMES + 1) * np.linspace(0, 1, FRAMES) ** 4
     steps = np.arange(FRAMES) + later.round().astype(int)

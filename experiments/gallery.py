@@ -13,18 +13,16 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import pdisco
-from experiments import RESULTS, plan, records, subsets
+from experiments import RESULTS, packaged, plan, records, subsets
 from experiments.plan import PRIORS
 from pdisco import Config, metrics
-from pdisco.data import spread
 from pdisco._support import files
-from pdisco.data import Sample, views
 from pdisco.book import figures
-from pdisco.engine import palette
 from pdisco.book.explorer import EXAMPLE_PHOTO, Explorer, Reading
+from pdisco.data import Sample, spread, views
+from pdisco.engine import palette, weights
 from pdisco.engine.cache import FeatureCache, true_labels
 from pdisco.engine.tally import cropped_keypoints
-from pdisco.engine import weights
 
 FOLDER = "gallery"
 # Test photos of a few classes, so that a small copy of a data set is enough to show the gallery.
@@ -101,7 +99,7 @@ def _choose(name: str, run: pdisco.Run) -> dict[Sample, str]:
 
 def record(results: Path) -> None:
     for name in SETTINGS:
-        _record(name, _choose(name, records.train(Config(**MODELS[name]["tv"][1]))), results)
+        _record(name, _choose(name, records.train(Config(**MODELS[name]["tv"][1])).run), results)
 
 
 def record_mending(results: Path) -> None:
@@ -122,7 +120,9 @@ def _chosen_for(name: str) -> dict[Sample, str]:
 
 def _record(name: str, chosen: dict[Sample, str], results: Path) -> None:
     """Also keeps the heads, with which a live explorer reads a reader's own photo."""
-    runs = {key: records.train(Config(**settings)) for key, (_, settings) in MODELS[name].items()}
+    runs = {
+        key: records.train(Config(**settings)).run for key, (_, settings) in MODELS[name].items()
+    }
     about: dict[str, Any] = {"photos": {s.path.name: reason for s, reason in chosen.items()}}
     about |= {"flags": {}, "commits": {}}
     arrays: dict[str, Any] = {}
@@ -139,6 +139,9 @@ def _record(name: str, chosen: dict[Sample, str], results: Path) -> None:
 
 
 def head(name: str, prior: str, results: Path) -> Path:
+    """The package carries those of the two priors, for `pdisco.explore`."""
+    if prior in plan.WEIGHT_OF:
+        return packaged.path_of(f"{name}-{prior}", results)
     return results / FOLDER / f"{name}-{prior}.safetensors"
 
 

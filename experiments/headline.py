@@ -35,7 +35,8 @@ def findings() -> dict[str, str]:
     iou = where(records.table(plan.priors_on_flowers()), parts=4).groupby("prior").foreground_iou
     tv, concentration, _ = iou.mean()[list(PRIORS.values())]
     return {
-        "results": "**The paper reproduces, but not every time.** Our best run of its training "
+        "results": "**With a frozen backbone and fixed views, the paper reproduces, but not every "
+        "time.** Our best run of that training "
         f"has a foreground IoU of {before.max():.1f}, against the published {paper:.1f}, but "
         f"{(before < POOR_IOU).sum()} runs of {len(before)} stay below {POOR_IOU}.",
         "ablation": "**Total variation beats concentration** as the prior on a part's shape, by "
@@ -65,7 +66,8 @@ def table() -> pd.DataFrame:
 
 ABOUT_THE_TABLE = (
     "*Foreground IoU* is how well four parts together overlap the true flower, from 0 to 100, over "
-    "the whole test split. Our runs of the paper's training have a frozen backbone. In the last "
+    "the whole test split. Our runs of the paper's training freeze the backbone, and augment each "
+    "photo once, not in every step. The paper's full recipe may not fail as they do. In the last "
     "two rows, the outline is the work of our additions, and no evidence for the paper."
 )
 
@@ -101,13 +103,9 @@ def reproduction_table(metric: str) -> pd.DataFrame:
 
 
 def birds_beside_published(
-    metrics: Sequence[str],
-    ours: pd.DataFrame | None = None,
-    sources: Mapping[str, str] = published.SOURCES,
+    metrics: Sequence[str], ours: pd.DataFrame, sources: Mapping[str, str] = published.SOURCES
 ) -> pd.DataFrame:
-    """Every row says how many classes it is for. `ours` defaults to the reproduction's rows."""
-    if ours is None:
-        ours = records.table(plan.birds()).replace({"method": {FROZEN: "ours"}})
+    """Every row says how many classes it is for."""
     ours = ours.assign(method=ours.method + ours.classes.map(" ({} classes)".format))
     theirs = pd.concat(
         published.scores("cub", method).assign(method=f"{name} (200)")

@@ -1,64 +1,42 @@
-"""The packaged heads, and how well refining and the flags work with them."""
+"""The packaged heads of `fast`, and how well the flags work with them."""
 
-from itertools import product
 from pathlib import Path
 
 import pandas as pd
 
 import pdisco
 from experiments import RESULTS, plan, records
-from experiments.plan import PARTS, PUBLISHED, VERSION_1, WEIGHT_OF
-from experiments.summaries import NAMES
+from experiments.plan import PARTS
 from pdisco import Config
-from pdisco.data import spread
 from pdisco._support import files
 from pdisco._support.progress import track
-from pdisco.book import figures
-from pdisco.model import PDiscoFormer
-from pdisco.engine import training_stats
-from pdisco.photos.predictions import examine
+from pdisco.data import spread
 from pdisco.engine import weights
 from pdisco.engine.runs import commit
+from pdisco.model import PDiscoFormer
+from pdisco.photos import flags
+from pdisco.photos.predictions import examine
 
 FLAGS_FILE = "flags.csv"
 FLAGGED_PHOTOS = 300
-KINDS = (training_stats.NO_OBJECT, training_stats.MISSING_PARTS, training_stats.UNLIKE)
-REFINED = {
-    "flowers": ["foreground_iou"],
-    "critters": ["foreground_iou", "part_iou"],
-    "cub": ["keypoints_on_parts", "nmi"],
-}
+KINDS = (flags.NO_OBJECT, flags.MISSING_PARTS, flags.UNLIKE)
 
 
-# By the end of their names. The heads of the two priors have none of our additions.
-OLD_HEADS = {f"-{prior}": PUBLISHED | {"prior": prior} for prior in WEIGHT_OF} | {"-v1": VERSION_1}
-
-
-def write_old_heads(results: Path) -> None:
-    for dataset, ending in product(PARTS, OLD_HEADS):
-        _write_head(dataset, ending, OLD_HEADS[ending], results)
+def path_of(head: str, results: Path) -> Path:
+    """Other results than the book's leave the package's heads alone."""
+    folder = weights.HEADS if results.resolve() == RESULTS.resolve() else results / "heads"
+    return folder / f"{head.replace('cub', 'birds')}.safetensors"
 
 
 def write_heads(results: Path) -> None:
-    """The defaults, with their parts numbered after those of version 1."""
-    for dataset in PARTS:
-        _write_head(
-            dataset, "", plan.AT_224 | {"match": dataset.replace("cub", "birds") + "-v1"}, results
-        )
-
-
-def _write_head(dataset: str, ending: str, settings: plan.Settings, results: Path) -> None:
-    """Seed 0, whatever it scored."""
-    folder = weights.HEADS if results.resolve() == RESULTS.resolve() else results / "heads"
-    run = records.train(
-        Config(dataset=dataset, parts=PARTS[dataset], **{"image_size": 224} | settings)
-    )
-    name = dataset.replace("cub", "birds") + ending
-    files.write(folder / f"{name}.safetensors", weights.locate(run.folder).read_bytes())
+    """The defaults at 224 px, with seed 0, whatever it scored."""
+    for dataset, parts in PARTS.items():
+        run = records.train(Config(dataset=dataset, parts=parts, **plan.AT_224)).run
+        files.write(path_of(dataset, results), weights.locate(run.folder).read_bytes())
 
 
 def load(head: str, results: Path) -> PDiscoFormer:
-    path = results / "heads" / f"{head}.safetensors"
+    path = path_of(head, results)
     return pdisco.load(path if path.exists() else head)
 
 
@@ -79,17 +57,3 @@ def flagged() -> pd.DataFrame:
     """A row for each data set: its number of photos, and the percentage with each flag."""
     counts = pd.read_csv(RESULTS / FLAGS_FILE, index_col="dataset").drop(columns="commit")
     return (100 * counts.div(counts.photos, axis=0)).assign(photos=counts.photos)
-
-
-def refining() -> pd.DataFrame:
-    """A row for each data set and metric, with its score `plain` and `refined`, and the `gain`."""
-    runs = records.table(plan.refined()).set_index("dataset")
-    for kind in ("", "refined_"):
-        runs[f"{kind}part_iou"] = runs.filter(regex=f"^{kind}iou_").mean(axis=1)
-    scores = {
-        (dataset, NAMES[metric]): runs.loc[dataset, [metric, f"refined_{metric}"]].tolist()
-        for dataset, metrics in REFINED.items()
-        for metric in metrics
-    }
-    table = pd.DataFrame(scores, ["plain", "refined"]).T.rename_axis(["dataset", "metric"])
-    return table.assign(gain=table.refined - table.plain)

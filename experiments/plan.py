@@ -1,17 +1,15 @@
 """Every study of the book. A study crosses some factors, and repeats each case over seeds."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from experiments import RESULTS, records
 from experiments.records import Experiment
 from experiments.summaries import main_metric
+from pdisco.book.studies import LEFT_OUT, PRIOR_NAMES, RESNET
 from pdisco.config import FOR_BIRDS, PAPER, RECIPES, WITHOUT_OURS
-from pdisco.engine.identity import FIRST_LOSSES, FORMER_DEFAULTS
 from pdisco.engine.comparison import expand
 
 Settings = dict[str, Any]
@@ -53,7 +51,7 @@ def at_best_weights(sweep: Study, results: Path) -> list[dict[str, Levels]]:
     return [weighted(prior, float(means[PRIORS[prior]].idxmax())) for prior in WEIGHT_OF]
 
 
-PRIORS = {"tv": "total variation", "concentration": "concentration", "none": "no prior"}
+PRIORS = PRIOR_NAMES
 WEIGHT_OF = {"tv": "total_variation_weight", "concentration": "concentration_weight"}
 PUBLISHED_WEIGHT = {"tv": 1.0, "concentration": 1000.0}
 PARTS = {"flowers": 4, "cub": 8, "critters": 4}
@@ -62,14 +60,11 @@ SEEDS, FEW_SEEDS, MANY_SEEDS = 5, 3, 10
 PRECISIONS = {"float32": {"mixed_precision": "no"}, "bfloat16": {"mixed_precision": "bf16"}}
 
 # What stands under the paper's name, or as k-means alone, has none of our additions.
-FROZEN, KMEANS, FAST, FAST_1 = "frozen", "k-means alone", "fast", "fast, version 1"
+FROZEN, KMEANS, FAST = "frozen", "k-means alone", "fast"
 FROM_KMEANS = "fast, from k-means"
 UNTRAINED = {"prototype_start": "kmeans", "epochs": 0} | WITHOUT_OURS
-VERSION_1 = FORMER_DEFAULTS["fast"] | {"mixed_precision": "no"}
-# The paper's losses and rates, from k-means, on the small backbone and the short schedule.
-PUBLISHED = VERSION_1 | {
-    name: PAPER[name] for name in ("prototype_lr", "total_variation_weight", "entropy_weight")
-}
+# The costly runs of `fast` on birds were made with these, and have not been repeated.
+BEFORE_THE_AXES = {"position_axes": 0, "photo_presence_weight": 3, "prototype_start": "split"}
 
 # The paper's setting.
 FLOWERS: Settings = {"dataset": "flowers", "recipe": "frozen"}
@@ -82,14 +77,11 @@ FULL_DOSE |= {"accumulation": 4, "dataset": "experiments.subsets:birds_for_two_c
 # A twelfth of those steps, on a third of the photos, for studies of many runs.
 BIRDS: Settings = FOR_BIRDS["frozen"] | {"recipe": "frozen", "mixed_precision": "bf16"}
 BIRDS["dataset"] = "experiments.subsets:ten_of_each_bird"
+# On CUDA, the backbone then runs in half precision.
+IN_FULL: Settings = {"dataset": "flowers", "recipe": "paper", "accumulation": 4}
 INPUTS = {"normalised": True, "not normalised": False}
 FLOWER_PARTS, BIRD_PARTS = values("parts", 4, 2, 8), values("parts", 8, 16)
 
-LEFT_OUT: dict[str, Settings] = {"nothing": {}}
-LEFT_OUT |= {n.replace("_", " "): {f"{n}_weight": 0} for n in FIRST_LOSSES if n != "concentration"}
-LEFT_OUT |= {"total variation": {"prior": "none"}, "Gumbel noise": {"gumbel": False}}
-LEFT_OUT |= {"part dropout": {"part_dropout": 0}, "modulation": {"modulation": "none"}}
-BASES = {f"total variation × {w:g}": {"total_variation_weight": w} for w in (1.0, 0.1)}
 CHANGES: dict[str, Settings] = {
     "nothing": {},
     "ViT-S": {"backbone": SMALL},
@@ -101,17 +93,6 @@ CHANGES: dict[str, Settings] = {
 
 
 # Does the paper reproduce?
-
-
-def pairs() -> Study:
-    return cross(SEEDS, ON_VALIDATION, {"pairs": values("pairs", 1, 2, 4)})
-
-
-def fewest_good_pairs(rows: pd.DataFrame) -> int:
-    """The fewest pairs that score within the seeds' spread of the best."""
-    scores = rows.groupby("pairs").foreground_iou.agg(["mean", "std"])
-    best = scores.loc[scores["mean"].idxmax()]
-    return int(scores.index[scores["mean"] >= best["mean"] - best["std"]].min())
 
 
 def _every_start(methods: Levels) -> Study:
@@ -157,6 +138,30 @@ def on_a_gpu() -> Study:
     return cross(SEEDS, {"backbone": SMALL, "device": "cuda"}, factors)
 
 
+def paper_recipe(results: Path = RESULTS) -> Iterator[Study]:
+    """The paper's own recipe, in stages. The early ones give a verdict by themselves."""
+
+    def stage(seeds: int, method: str, **changes: Any) -> Study:
+        settings = IN_FULL | changes
+        labels = {"method": {method: {}}, "parts": values("parts", settings.pop("parts", 4))}
+        return cross(seeds, settings, labels | {"dataset": values("dataset", settings["dataset"])})
+
+    tv = PRIORS["tv"]
+    yield stage(SEEDS, tv)
+    for prior in ("concentration", "none"):
+        yield stage(FEW_SEEDS, PRIORS[prior], prior=prior)
+    yield stage(FEW_SEEDS, ANCHOR, anchor_weight=1)
+    yield stage(MANY_SEEDS, tv)[SEEDS:]
+    yield stage(SEEDS, "frozen backbone", freeze_backbone=True)
+    for parts in (2, 8):
+        yield stage(FEW_SEEDS, tv, parts=parts)
+    if len(rows := records.table(stage(MANY_SEEDS, tv), results)):
+        worst = rows.seed[rows.foreground_iou.idxmin()]
+        yield [stage(MANY_SEEDS, "full precision", mixed_precision="no")[worst]]
+    for parts in (16, 8):
+        yield stage(1, tv, parts=parts, dataset="cub")
+
+
 # Which prior is better?
 
 
@@ -199,12 +204,8 @@ def leave_one_out() -> Study:
     return cross(FEW_SEEDS, BIRDS | {"parts": 16}, {"left out": LEFT_OUT})
 
 
-# On validation photos: a ResNet's features of the Flowers test split would take 7 GB.
-RESNET: Settings = {"backbone": "timm/resnet50.a1_in1k", "image_size": 224, "split": "val"}
-
-
 def resnet() -> Study:
-    return cross(FEW_SEEDS, PUBLISHED | RESNET | {"dataset": "flowers"}, {"prior": priors()})
+    return cross(FEW_SEEDS, FLOWERS | RESNET, {"prior": priors()})
 
 
 # What do our additions do, in the paper's setting?
@@ -230,22 +231,14 @@ def anchored_priors() -> Study:
     return cross(SEEDS, FLOWERS, {"anchor": ANCHORS["flowers"], "prior": priors()})
 
 
-def anchored_leave_one_out() -> Study:
-    """The paper's Table 2 on a model that stays on the bird, in 28 plain epochs."""
-    settings = FULL_DOSE | ANCHORED[ANCHOR] | {"parts": 16, "min_steps": 1}
-    return cross(FEW_SEEDS, settings, {"left out": LEFT_OUT})
-
-
 # How good is `fast`?
 
 # CUB would otherwise get a larger image, and a larger window with it.
 AT_224: Settings = {"image_size": 224, "photo_presence_window": 2}
 STARTS = {"split": {"prototype_start": "split"}, "k-means": {"prototype_start": "kmeans"}}
-SMALL_FOLDERS = {
-    "100 photos": {"dataset": "experiments.subsets:hundred_birds"},
-    "40 photos, no classes": {"dataset": "experiments.subsets:forty_unlabelled_birds"},
-}
-FEEDER: Settings = {"dataset": "experiments.subsets:critters_at_a_feeder"}
+HUNDRED_BIRDS: Settings = {"dataset": "experiments.subsets:hundred_birds", "parts": 8}
+WITHOUT_AXES, WITH_AXES, AS_A_FOLDER = "before", "after", "after, as a folder"
+FEEDER: Settings = {"dataset": "experiments.subsets:critters_at_a_feeder"} | STARTS["split"]
 AT_THE_FEEDER: dict[str, Settings] = {
     "the split": {"epochs": 0},
     "the defaults": {},
@@ -263,35 +256,42 @@ def fast_on_flowers() -> Study:
 
 
 def fast_on_critters() -> Study:
-    return _beside_kmeans(MANY_SEEDS, {"dataset": "critters"}, values("parts", 4))
+    return _beside_kmeans(SEEDS, {"dataset": "critters"}, values("parts", 4))
+
+
+def frame() -> Study:
+    """Flowers at K=4, before and after the position axes."""
+    before = cross(FEW_SEEDS, {"dataset": "flowers"}, {"case": {WITHOUT_AXES: BEFORE_THE_AXES}})
+    folder = {"dataset": "experiments.subsets:flowers_as_a_folder"}
+    return before + cross(
+        SEEDS, {"dataset": "flowers"}, {"case": {WITH_AXES: {}, AS_A_FOLDER: folder}}
+    )
+
+
+def axes_on_birds() -> Study:
+    """Birds have no such fault. What does mending it cost them?"""
+    birds = {f"CUB, K={k}": {"dataset": "cub", "parts": k} | AT_224 for k in (8, 16)}
+    birds["100 photos, K=8"] = HUNDRED_BIRDS
+    return cross(
+        SEEDS, {}, {"birds": birds, "case": {WITHOUT_AXES: BEFORE_THE_AXES, WITH_AXES: {}}}
+    )
 
 
 def fast_on_birds() -> Study:
-    methods = {FAST: {}, FROM_KMEANS: STARTS["k-means"], FAST_1: VERSION_1}
-    study = cross(SEEDS, {"dataset": "cub"}, {"parts": BIRD_PARTS, "method": methods})
+    settings, methods = (
+        {"dataset": "cub"} | BEFORE_THE_AXES,
+        {FAST: {}, FROM_KMEANS: STARTS["k-means"]},
+    )
+    study = cross(SEEDS, settings, {"parts": BIRD_PARTS, "method": methods})
     for parts, seeds in [(8, FEW_SEEDS), (16, 1)]:
         untrained = {"parts": values("parts", parts), "method": {KMEANS: UNTRAINED}}
-        study += cross(seeds, {"dataset": "cub"}, untrained)
+        study += cross(seeds, settings, untrained)
     return study
 
 
 def half_precision() -> Study:
     """Where `fast` would take bfloat16 by itself, does that change its scores?"""
-    settings = SMALL_FOLDERS["100 photos"] | {"parts": 8}
-    return cross(SEEDS, settings, {"start": STARTS, "precision": PRECISIONS})
-
-
-def small_folders() -> Study:
-    methods = {f"{name} start": start for name, start in STARTS.items()} | {"version 1": VERSION_1}
-    return cross(SEEDS, {"parts": 8}, {"folder": SMALL_FOLDERS, "method": methods})
-
-
-def variants_of_fast() -> Study:
-    """Either start, and no labels. Their agreement is taken on these runs too."""
-    datasets = {name: {"dataset": name, "parts": parts} for name, parts in PARTS.items()}
-    variants: dict[str, Settings] = {f"{name} start": start for name, start in STARTS.items()}
-    variants["no labels"] = {"classification_weight": 0}
-    return cross(FEW_SEEDS, AT_224, {"dataset": datasets, "variant": variants})
+    return cross(SEEDS, HUNDRED_BIRDS | BEFORE_THE_AXES, {"start": STARTS, "precision": PRECISIONS})
 
 
 def fast_priors() -> Study:
@@ -302,45 +302,19 @@ def feeder() -> Study:
     return cross(FEW_SEEDS, FEEDER, {"method": AT_THE_FEEDER})
 
 
-def refined() -> Study:
-    """The packaged heads of version 1 on their whole test splits, with `evaluate --refine`."""
-    datasets = {name: {"dataset": name, "parts": parts} for name, parts in PARTS.items()}
-    runs = cross(1, VERSION_1 | {"image_size": 224}, {"dataset": datasets})
-    return [run._replace(scoring={"refine": True}) for run in runs]
-
-
 # What are the best bird parts that we can make?
 
 # `fast` on the paper's backbone and size. On birds, the loss does not tell a good start from a bad.
 LARGE: Settings = {"dataset": "cub", "backbone": PAPER["backbone"], "image_size": 518}
-LARGE |= {"mixed_precision": "bf16", "starts": 1}
-TRIED: dict[str, Settings] = {
-    "nothing": {},
-    "k-means start": STARTS["k-means"],
-    "equivariance at 1": {"equivariance_weight": 1},
-    "weight decay of 0.05": {"weight_decay": 0.05},
-    "classification at 0.1": {"classification_weight": 0.1},
-    "no classification": {"classification_weight": 0},
-    "window of 1": {"photo_presence_window": 1},
-    "window of 2": {"photo_presence_window": 2},
-    "no photo presence": {"photo_presence_weight": 0},
-    KMEANS: UNTRAINED,
-}
-
-
-def bird_tuning() -> Study:
-    return cross(2, LARGE | {"split": "val", "parts": 16}, {"change": TRIED})
-
-
-# Of all that we tried, the k-means start had the highest NMI on validation photos.
+LARGE |= BEFORE_THE_AXES | {"mixed_precision": "bf16", "starts": 1}
+BEST_BIRDS = LARGE | STARTS["k-means"]
 CHOSEN, NO_LABELS = "k-means start", "k-means start, no labels"
-BEST_BIRDS = LARGE | TRIED[CHOSEN]
 
 
 def best_birds() -> Study:
     methods = {CHOSEN: BEST_BIRDS, "split start": STARTS["split"], KMEANS: UNTRAINED}
     study = cross(FEW_SEEDS, LARGE, {"parts": values("parts", 4, 8, 16), "method": methods})
-    side = {"parts": values("parts", 16), "method": {NO_LABELS: TRIED["no classification"]}}
+    side = {"parts": values("parts", 16), "method": {NO_LABELS: {"classification_weight": 0}}}
     return study + cross(FEW_SEEDS, BEST_BIRDS, side)
 
 
@@ -352,33 +326,33 @@ def bird_priors() -> Study:
 
 def to_check() -> Study:
     """A few quick rows, with each prior among them, that need no data set."""
-    return fast_on_critters()[:1] + cross(1, PUBLISHED, {"prior": priors()})
+    return cross(1, {"dataset": "critters"}, {"prior": priors()})
 
 
-# The book lacks rows of these studies, and says so.
-NOT_RUN = ("anchored_leave_one_out",)
+# These need a GPU, and the book lacks rows of the last.
+FOR_A_GPU = ("gpu", "paper_recipe")
 
 
-def studies(results: Path = RESULTS) -> dict[str, Callable[[], Study]]:
-    """By the names that `--only` takes."""
-
-    def joined(*parts: Callable[[], Study]) -> Callable[[], Study]:
-        return lambda: [run for part in parts for run in part()]
-
-    alone: Sequence[Callable[[], Study]] = (
-        *(pairs, as_the_authors_score, short_dose, sweep, dependence, leave_one_out, resnet),
-        *(small_folders, variants_of_fast, half_precision, fast_priors, feeder, refined),
-        *(bird_tuning, best_birds, bird_priors, anchored_leave_one_out),
-    )
+def studies(results: Path = RESULTS) -> dict[str, Callable[[], Iterable[Study]]]:
+    """By the names that `--only` takes. A stage is planned once those before it are recorded."""
     return {
-        "full_dose": full_dose,
-        "reproduction": joined(flowers, birds),
-        "headline": joined(fast_on_flowers, fast_on_critters, fast_on_birds),
-        "priors": joined(priors_on_flowers, priors_on_critters, priors_on_birds),
-        **{study.__name__: study for study in alone},
-        "anchor": joined(anchored, additions, anchored_priors),
-        "best": lambda: best(results),
-        "birds_448": fast_on_birds,
-        "check": to_check,
-        "gpu": on_a_gpu,
+        "full_dose": lambda: [full_dose()],
+        "reproduction": lambda: [flowers(), birds()],
+        "headline": lambda: [fast_on_flowers() + frame(), fast_on_critters() + fast_priors()],
+        "axes_on_birds": lambda: [axes_on_birds()],
+        "birds_448": lambda: [fast_on_birds()],
+        "priors": lambda: [priors_on_flowers(), priors_on_critters(), priors_on_birds()],
+        "as_the_authors_score": lambda: [as_the_authors_score()],
+        "short_dose": lambda: [short_dose()],
+        "sweep": lambda: [sweep()],
+        "best": lambda: [best(results)],
+        "dependence": lambda: [dependence()],
+        "leave_one_out": lambda: [leave_one_out()],
+        "resnet": lambda: [resnet()],
+        "anchor": lambda: [anchored(), additions(), anchored_priors()],
+        "half_precision": lambda: [half_precision()],
+        "feeder": lambda: [feeder()],
+        "best_birds": lambda: [best_birds(), bird_priors()],
+        "gpu": lambda: [on_a_gpu()],
+        "paper_recipe": lambda: paper_recipe(results),
     }

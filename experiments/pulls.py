@@ -4,7 +4,6 @@ Add one number b to the logits of all K parts, and they grow at the background's
 *pull* is minus the derivative in b of that loss times its weight: positive where it asks for more.
 """
 
-from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -14,14 +13,14 @@ import torch
 
 import pdisco
 from experiments import RESULTS, plan
-from pdisco import Config
+from pdisco import Config, loop
 from pdisco._support import files
-from pdisco.model import similarity
-from pdisco.objective import Batch, Objective
-from pdisco.engine import runs
 from pdisco.book.chapters import PULLS
-from pdisco.engine.batches import Feed, Plan
-from pdisco.engine.restarts import Trainer
+from pdisco.engine import restarts, runs
+from pdisco.engine.batches import TrainingData
+from pdisco.model import assign, part_vectors, similarity
+from pdisco.objective import Batch, Objective
+from pdisco.warps import warp_back
 
 EPOCHS, SEEDS = 4, 3
 
@@ -34,7 +33,10 @@ def measure(objective: Objective, batch: Batch) -> dict[str, float]:
     logits = [similarity(z, head.prototypes.detach()) for z in (batch.x, batch.warped_x)]
     area = 100 * float((logits[0].argmax(1) < head.parts).float().mean())
     with torch.random.fork_rng():
-        losses = objective(batch, [each + b * is_part for each in logits])
+        maps = assign(logits[0] + b * is_part, head.gumbel)
+        output = head.classify(maps, part_vectors(batch.x, maps))
+        other_maps = warp_back(assign(logits[1] + b * is_part, head.gumbel), batch.t)
+        losses = objective.losses(batch.x, output, other_maps, batch.labels)
     slopes = {name: torch.autograd.grad(x, b, retain_graph=True)[0] for name, x in losses.items()}
     pulls = {name: -objective.weights[name] * float(slope) for name, slope in slopes.items()}
     return {"area": area} | pulls
@@ -42,17 +44,14 @@ def measure(objective: Objective, batch: Batch) -> dict[str, float]:
 
 def trace(config: Config) -> pd.DataFrame:
     """A row for each step."""
-    trainer = Trainer.of([config], feed := Feed(config, pdisco.data.load(config.dataset)))
-    learner, rows = trainer.runs[0].best, []
-
-    def measured(plans: list[Plan]) -> Iterator[Batch]:
-        for batch in feed.batches(plans):
-            with learner.noise:
-                rows.append(measure(learner.objective, batch))
-            yield batch
-
-    trainer.batches = measured
-    list(trainer.epochs())
+    data = TrainingData(config, pdisco.data.load(config.dataset))
+    data.fill()
+    candidate, rows = restarts.start([config], data)[0].best, []
+    for epoch, _, batches in data.epochs():
+        loop.set_rates(candidate.optimiser, epoch, config.halve_every)
+        for batch in batches:
+            rows.append(measure(candidate.objective, batch))
+            loop.train_step(candidate.objective, candidate.optimiser, batch)
     return pd.DataFrame(rows).rename_axis("step").reset_index()
 
 

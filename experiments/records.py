@@ -13,10 +13,11 @@ import pdisco
 from experiments import RESULTS
 from pdisco import Config
 from pdisco._support import files
-from pdisco._support.progress import quiet, log
-from pdisco.engine import over_seeds
-from pdisco.engine import identity
-from pdisco.engine import comparison
+from pdisco._support.progress import log, quiet
+from pdisco.engine import comparison, identity, migrations, over_seeds
+from pdisco.engine.jobs import Job, Jobs
+from pdisco.engine.runs import config_from
+from pdisco.engine.training import complete
 
 ROWS = "runs.jsonl"
 RUNS = Path("runs", "experiments")
@@ -33,20 +34,24 @@ class Experiment(NamedTuple):
 
     @property
     def key(self) -> str:
-        return _key(self.config, identity.stamp(self.config), self.scoring)
+        return _key(self.config, identity.METHOD_VERSIONS[self.config.recipe], self.scoring)
 
 
-def _key(config: Config, code: dict[str, Any], scoring: dict[str, Any] | None) -> str:
-    return files.digest(identity.identity(config, code), scoring and sorted(scoring.items()))
+def _key(config: Config, version: int, scoring: dict[str, Any] | None) -> str:
+    settings = identity.identity(config, {"method_version": version})
+    return files.digest(settings, scoring and sorted(scoring.items()))
 
 
 def key_of(row: Row) -> str:
-    config, code = identity.stored_config(row["settings"]), identity.stored_stamp(row)
-    if (config.recipe, code["method_version"]) == ("fast", 1):
-        # For the same settings, version 2 differs only in what the precision `auto` comes to.
-        precision = "no" if config.mixed_precision == "auto" else config.mixed_precision
-        config, code = config.replace(mixed_precision=precision), code | {"method_version": 2}
-    return _key(config, code, row["scoring"])
+    config, version = config_from(row["settings"]), row.get("method_version", 1)
+    if config.recipe == "fast" and version < 3:
+        # A row lists every setting, and for those, version 3 gives the same numbers.
+        if version == 1:
+            config = config.replace(
+                mixed_precision=migrations.settings(row["settings"])["precision"]
+            )
+        version = 3
+    return _key(config, version, row["scoring"])
 
 
 def read(results: Path = RESULTS) -> dict[tuple[str, str], Row]:
@@ -55,49 +60,56 @@ def read(results: Path = RESULTS) -> dict[tuple[str, str], Row]:
     return {(key_of(row), row["data"]): row for row in map(json.loads, lines)}
 
 
-def train(config: Config) -> pdisco.Run:
-    return comparison.Runs(RUNS).train(config)
+def train(config: Config, folder: Path = RUNS) -> Job:
+    job = Jobs(folder).of(config)
+    _complete([job])
+    return job
+
+
+def _complete(jobs: list[Job]) -> None:
+    with quiet():
+        for error in complete(jobs, figures=False).values():
+            raise error
 
 
 def record(experiments: Iterable[Experiment], results: Path = RESULTS) -> None:
     """Run what has no row for today's data. Several processes may work on one list at once."""
-    runs = comparison.Runs(RUNS)
-
-    def lacking(among: Iterable[Experiment]) -> list[Experiment]:
-        rows, unique = read(results), {experiment.key: experiment for experiment in among}
-        data = runs.about_the_data
-        return [e for key, e in unique.items() if (key, data(e.config)[0]) not in rows]
-
-    planned = lacking(experiments)
-    for group in runs.in_groups(experiment.config for experiment in planned):
+    maker, rows = Jobs(RUNS), read(results)
+    due: dict[Path, dict[str, Experiment]] = {}
+    jobs: dict[Path, Job] = {}
+    for experiment in experiments:
+        job = maker.of(experiment.config)
+        if (experiment.key, job.stamp["data_fingerprint"]) not in rows:
+            jobs[job.run.folder] = job
+            due.setdefault(job.run.folder, {})[experiment.key] = experiment
+    for group in comparison.in_groups(jobs.values()):
         with ExitStack() as held:
-            ours = set()
-            for name in {runs.run_of(config).folder.name for config in group}:
+            ours = []
+            for job in group:
                 with suppress(Timeout):
-                    held.enter_context(files.locked(RUNS / f"{name}.lock", timeout=0))
-                    ours.add(name)
-            mine = [config for config in group if runs.run_of(config).folder.name in ours]
-            due = lacking(experiment for experiment in planned if experiment.config in mine)
-            runs.fit_together([experiment.config for experiment in due])
-            for experiment in due:
-                log.info(f"{experiment.labels}, seed {experiment.config.seed}")
-                with quiet():
-                    _append(results / ROWS, make_row(experiment, runs))
+                    held.enter_context(files.locked(Path(f"{job.run.folder}.lock"), timeout=0))
+                    ours.append(job)
+            if ours:
+                _complete(ours)
+            for job in ours:
+                for key, experiment in due[job.run.folder].items():
+                    if (key, job.stamp["data_fingerprint"]) not in read(results):
+                        log.info(f"{experiment.labels}, seed {experiment.config.seed}")
+                        _append(results / ROWS, make_row(experiment, job))
 
 
-def make_row(experiment: Experiment, runs: comparison.Runs) -> Row:
-    _, config, scoring = experiment
-    run = runs.train(config)
+def make_row(experiment: Experiment, job: Job) -> Row:
+    (_, config, scoring), run = experiment, job.run
     metrics = run.metrics
     if scoring:
         options = {"dataset": config.dataset, "data_dir": config.data_dir} | scoring
         metrics = pdisco.evaluate(run.folder, **options)
-    data, classes = runs.about_the_data(config)
-    row: Row = {"settings": config.essence, "scoring": scoring, "metrics": metrics}
+    row: Row = {"settings": config.result_settings, "scoring": scoring, "metrics": metrics}
     row |= {name: run.provenance[name] for name in ("commit", "device", "wall_seconds")}
     row["precision"] = run.precision
     row["loss"] = round(run.history.total.iloc[-1], 4) if config.epochs else None
-    return row | {"data": data, "classes": classes} | identity.stamp(config)
+    row |= {"data": job.stamp["data_fingerprint"], "classes": len(job.dataset.classes)}
+    return row | {"method_version": job.stamp["method_version"]}
 
 
 def _append(path: Path, row: Row) -> None:

@@ -29,7 +29,7 @@ def birds_for_two_cores() -> Dataset:
     whose crops the flags need anyway, as the others' keypoints are hidden.
     """
     cub = pdisco.data.load("cub")
-    fitted = set(training_stats.photos_for(pdisco.Config(recipe="frozen"), cub.train))
+    fitted = set(training_stats.photos_for("frozen", cub.train))
 
     def hidden(sample: Sample) -> Sample:
         return replace(sample, keypoints=tuple((x, y, 0.0) for x, y, _ in sample.keypoints or ()))
@@ -65,12 +65,20 @@ def hundred_birds() -> Dataset:
     return Dataset("hundred birds", classes, train, val, test, pairs=cub.pairs)
 
 
-def forty_unlabelled_birds() -> Dataset:
-    """Eight training photos of each of those flycatchers, with their classes withheld."""
-    birds = hundred_birds()
-    train = [s for i, s in enumerate(birds.train) if i % PHOTOS_EACH < 8]
-    few = replace(birds, name="forty birds", classes=[], train=train)
-    return few.with_samples(lambda samples: [replace(s, label=0) for s in samples])
+def flowers_as_a_folder() -> Dataset:
+    """A small folder: the ten training photos of every eighth class of Flowers, 120 in all.
+
+    The other classes' photos play no part. Ten test photos of each class are scored.
+    """
+    flowers = pdisco.data.load("flowers")
+    labels = range(0, 96, 8)
+
+    def ten_of_each(samples: list[Sample]) -> list[Sample]:
+        groups = ([s for s in samples if s.label == old][:10] for old in labels)
+        return [replace(s, label=new) for new, group in enumerate(groups) for s in group]
+
+    splits = map(ten_of_each, (flowers.train, flowers.val, flowers.test))
+    return Dataset("120 flowers", [flowers.classes[label] for label in labels], *splits)
 
 
 def critters_at_a_feeder() -> Dataset:

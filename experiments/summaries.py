@@ -5,21 +5,10 @@ from collections.abc import Sequence
 import pandas as pd
 from IPython.display import HTML, display
 
-from pdisco.engine.over_seeds import interval, paired, signed
 from pdisco.book.chapters import tell
+from pdisco.engine.over_seeds import interval, paired, signed
 
-__all__ = [
-    "NAMES",
-    "interval",
-    "main_metric",
-    "measured",
-    "paired",
-    "show",
-    "signed",
-    "summary",
-    "tell",
-    "where",
-]
+__all__ = ["interval", "paired", "signed", "tell"]  # For the chapters.
 
 NAMES = {
     "top1": "top-1",
@@ -28,8 +17,10 @@ NAMES = {
     "ari": "ARI",
     "keypoint_error": "keypoint error",
     "on_object": "on the object",
-    "part_iou": "mean IoU of the true parts",
-    "keypoints_on_parts": "keypoints on a part",
+    "mirror_agreement": "mirror agreement",
+    "least_mirror_agreement": "its worst part",
+    "upside_down": "upside down",
+    "agreement": "two seeds agree",
     "covered": "share of the photo",
     "moved": "foreground moved",
     "shared_wings": "wings on one part",

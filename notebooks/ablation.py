@@ -16,37 +16,36 @@
 #
 # The paper says that concentration fails on parts that are in pieces or elongated, and that total
 # variation does not. But its comparison with PDiscoNet changes many things at once, in one run
-# each. Here only the prior changes, and each case has several seeds. Such a test is
-# called an *ablation*. Unless we say otherwise, the runs are in the paper's setting with a
+# each. Here only the prior changes. Such a test is called an *ablation*, and
+# [one command repeats it](#run-it-yourself). Unless we say otherwise, the runs are in the paper's setting with a
 # [frozen backbone](results.ipynb#on-flowers): ViT-B, a random start, and the published
 # weights and schedule.
 #
 # <p class="for-the-notebook">This reads recorded runs, so run it in a clone of pdisco.</p>
 
 # %% tags=["parameters", "remove-cell"]
-# These describe a grid of your own: see the appendix.
-run = False  # true trains whatever has no row yet
-dataset = None  # one data set or folder, in place of flowers, cub and critters
-recipe = "fast"
-studies = "priors, sweep, best, longer, leave_one_out, resnet"  # which of them to train
-seeds = 5  # at most
+# The last section explains these. Any setting of a run can be given too.
+run = False  # true trains the ablation
+dataset = None  # else flowers
+recipe = None  # else frozen
+studies = None  # else priors
+seeds = None  # else 3
+out = None  # the folder for the runs, the table, the figure and this notebook
 settings = {}  # for every run
-results = None  # the folder of the rows; else book/results
 
 # %% tags=["remove-cell"]
-from pdisco.book.chapters import find_recorded_runs
+from pdisco.book.chapters import find_recorded_runs, parameters, show_comparison
+from pdisco.book.studies import Ablation
+from pdisco.config import Config
 
+known = [*Ablation.model_fields, *Config.model_fields]
+yours = Ablation.from_parameters(parameters(globals(), known))
 find_recorded_runs()
 from experiments import background, charts, gallery, plan, published, records
-from experiments.grid import Grid, report
 from experiments.summaries import paired, show, signed, summary, tell, where
-from pdisco.book.chapters import parameters
 from pdisco.book import figures
 
 figures.use_style()
-grid = Grid.checked(**parameters(globals(), Grid.model_fields))
-if grid.run:
-    grid.train()
 
 TV, CONCENTRATION, NONE = plan.PRIORS.values()
 flowers = records.table(plan.priors_on_flowers()).sort_values("parts", kind="stable")
@@ -63,10 +62,6 @@ def lead(rows, over, metric="foreground_iou", **labels):
     """Total variation minus another prior, seed by seed."""
     return signed(where(paired(where(rows, **labels), "prior", over), prior=TV)[metric])
 
-
-# %% tags=["remove-input"]
-if grid.is_asked_for:
-    report(grid)
 
 # %% [markdown]
 # ## The verdict
@@ -259,4 +254,32 @@ they would have covered too much, as in the paper's setting, and harms where the
 #   two groups, and are not corrected for the number of comparisons.
 #
 # [The next chapter](anchor.ipynb) asks why the seeds differ so much, and compares the priors again
-# once that is mended. [The appendix](appendix.ipynb) has more, and shows how to run your own grid.
+# once that is mended. [The appendix](appendix.ipynb) has more.
+#
+# ## Run it yourself
+#
+# This trains the three priors in the paper's setting, with three seeds each:
+#
+# ```bash
+# papermill notebooks/ablation.ipynb -p run true -p dataset flowers -p out my-ablation
+# ```
+#
+# It first says what that will cost, which is mostly the backbone's features, and it ends with the
+# verdict. `my-ablation` then holds the runs, their table, this notebook, and `comparison.png`: the
+# same photos under each prior, beside every seed's score. If it is stopped, it resumes.
+#
+# On a GPU, add `-p recipe paper` for the full recipe. Any other
+# [setting](../book/manual/parameters.md) can follow `-p` too, and so can `seeds`.
+# `-p studies "priors, sweep"` picks from this table, and gives each study a folder of its own.
+#
+# | Study | Trains, for each seed |
+# | --- | --- |
+# | `priors` | the three priors |
+# | `sweep` | both priors at five weights, from 0.01 to 100 times the published one, scored on validation photos |
+# | `best` | the sweep, and then each prior at its best weight |
+# | `leave_one_out` | the whole model, and ten that each lack one loss or one device |
+# | `resnet` | the three priors on a frozen ResNet-50, scored on validation photos |
+
+# %% tags=["remove-input"]
+for table in yours.tables():
+    show_comparison(table)

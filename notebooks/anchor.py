@@ -23,7 +23,7 @@
 from pdisco.book.chapters import find_recorded_runs, source
 
 find_recorded_runs()
-from experiments import agreement, charts, gallery, plan, records
+from experiments import charts, frame, gallery, plan, records
 from experiments.plan import ANCHOR, AS_PUBLISHED, FROZEN
 from experiments.summaries import paired, show, signed, summary, tell, where
 from pdisco import losses, anchor
@@ -131,8 +131,8 @@ figures.show(
     "of them. Those of photo presence lie further left, and one published run far behind.",
 )
 tell(f"""Alone, the split start gives {mean(alone, addition="split start")}, and photo presence
-{mean(alone, addition="photo presence")}. Our recipe `fast` has all three. It also tries a few
-starts and keeps the one with the lowest loss, which is sound only now that the anchor charges for
+{mean(alone, addition="photo presence")}. Our recipe `fast` has the anchor. On the named data sets
+it has the split start, and on birds photo presence too. It also tries a few starts and keeps the one with the lowest loss, which is sound only now that the anchor charges for
 a lost petal.""")
 
 # %% [markdown]
@@ -163,8 +163,8 @@ but no ground truth says whether those parts are better.""")
 
 # %% [markdown]
 # On real birds, the keypoints tell [whether one part holds both wings](ablation.ipynb#real-birds).
-# These runs are [`fast` on ViT-B](results.ipynb#the-best-bird-parts-that-we-can-make), at K=8 and
-# from the split start.
+# These runs are [`fast` on ViT-B](results.ipynb#the-best-bird-parts-that-we-can-make), at K=8,
+# from the split start and with `position_axes=0`.
 
 # %% tags=["remove-input"]
 birds = records.table(plan.bird_priors())
@@ -176,38 +176,52 @@ variation then keeps the wings together no better than no prior**: they differ b
 seeds cannot tell from zero. On average, concentration does best on the legs and in NMI.""")
 
 # %% [markdown]
-# ## What the start and the labels are worth
+# ## Parts of the flower, not of the frame
 #
-# These are runs of `fast` at 224 px, from either start and without the classification loss.
-# *Agreement* is the share of the foreground on which two runs with different seeds find the same
-# part.
+# **A part can be just "the left of the picture", and none of the paper's scores sees it.** A ViT's
+# features also say where a patch lies. Mirror the photo, and such a part stays where it was, while
+# the petals under it change. Our own recipe had this fault, as photo presence rewards any part that
+# is in every photo.
 
 # %% tags=["remove-input"]
-variants, agreed = records.table(plan.variants_of_fast()), agreement.read()
-table = summary(variants, ["dataset", "variant"], ["foreground_iou", "nmi"]).drop(columns="seeds")
-names = {"two seeds": "agreement with itself", "with the first": "with the split start"}
-show(table.join(agreed.rename(columns=names)))
+figures.show(
+    frame.draw(),
+    "One flower and its mirror image, under seed 0 of our recipe. Before, some colours keep their side "
+    "of the picture. After, they move with the petals. The photo is by danielbuechele, CC BY 2.0.",
+    alt="Before, the left and the right petals have two colours that do not swap in the mirror "
+    "image. After, the colours are rings around the heart, the same in both.",
+)
 
 # %% [markdown]
-# **The two starts score alike, but k-means is far steadier**: from the split start, two seeds can
-# divide a flower or a bird in different ways. The split start is the default because its parts
-# are the losses' own. The k-means start leaves most patches in their first cluster.
-#
-# **Under the anchor, the class labels are worth little to the parts.** Without them no score in
-# this table moves by a point. On birds and critters, a run without labels agrees with the default
-# about as well as another seed does. Only on flowers do the labels steady the division.
-#
-# A small folder is what most people have. These are CUB's first five flycatchers, at K=8.
+# Images of noise show nothing, so what their features have in common at each place is the position.
+# We call the eight strongest directions in that the *position axes*, and keep the prototypes
+# orthogonal to them. What is stored is still an ordinary model.
 
 # %% tags=["remove-input"]
-folders = summary(records.table(plan.small_folders()), ["folder", "method"], ["nmi", "top1"])
-own = agreed["two seeds"].rename("agreement").rename_axis(folders.index.names)
-show(folders.drop(columns="seeds").join(own))
+source(anchor.position_axes, anchor.without_position)
 
 # %% [markdown]
-# Both starts beat version 1 by a wide margin, even with no classes. The k-means start is the
-# steadier from seed to seed, so [Your own photos](../book/manual/photos.md) uses it.
-#
+# *Mirror agreement* measures the fault: it is the percentage of the foreground that keeps its part
+# when the photo is mirrored. Every run reports it. Here is `fast` on Flowers at K=4. *Before* has
+# no position axes, and photo presence; *after* is today's default.
+
+# %% tags=["remove-input"]
+framed = frame.table()
+MIRRORED = ["mirror_agreement", "least_mirror_agreement", "upside_down", "agreement"]
+show(summary(framed, ["case"], [*MIRRORED, "foreground_iou"]).replace(" ± 0.0", "", regex=True))
+cost = paired(records.table(plan.axes_on_birds()), "case", plan.WITHOUT_AXES, ["birds"])
+changes = cost.groupby("birds", sort=False).nmi.agg(signed)
+tell(f"""Turning the photos upside down shows that the fault has not just moved to top and bottom.
+
+*Two seeds agree* is the share of the foreground on which two seeds find the same part. From
+the split start it is low: a flower can be divided in several ways, and the losses have no
+favourite. So any photos of your own start from k-means, which is steady but leaves the losses less
+to do. The last row is such a folder, of 120 flowers.
+
+Birds never had the fault. At 224 px, today's defaults change their NMI by
+{"; ".join(f"{change} on {name}" for name, change in changes.items())}.""")
+
+# %% [markdown]
 # ## Where the split is wrong
 #
 # The split takes what looks like the rim of the photos for background, and everything else for the
@@ -233,5 +247,6 @@ show(summary(feeder, ["method"], ["foreground_iou", "nmi", "covered"]))
 #
 # - The paper's losses leave the object's edge open, and a bad seed can reach a lower loss.
 # - The anchor fixes that edge from two clusters. The foreground IoU is then the split's doing.
-# - How the object divides is still the doing of the losses.
+# - How the object divides is still the doing of the losses. The position axes keep them from
+#   dividing the frame instead.
 # - `frozen` and `paper` stay the paper's, with none of this. `--anchor-weight 1` adds the anchor.

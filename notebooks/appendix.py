@@ -37,7 +37,7 @@ TV, CONCENTRATION, NONE = plan.PRIORS.values()
 # priors on Flowers' validation photos, at K=4 and with all else as in the paper.
 
 # %% tags=["remove-input"]
-sweep = records.table(plan.sweep()).assign(dataset="flowers")
+sweep = records.table(plan.sweep())
 figures.show(
     charts.sweep(sweep),
     charts.BANDS,
@@ -58,23 +58,6 @@ tuned = pd.concat([best, without[without.seed.isin(best.seed)]], ignore_index=Tr
 show(summary(tuned, ["prior"], ["foreground_iou", "on_object"]))
 
 # %% [markdown]
-# ## What we tried on birds
-#
-# **Only the k-means start gained more than a point of NMI, and on the test split that gain was
-# gone.** These runs chose the settings of
-# [our best bird parts](results.ipynb#the-best-bird-parts-that-we-can-make). Each changes one thing
-# in `fast` on ViT-B at 518 px, with 16 parts, and scores 300 validation photos. `fast` has
-# equivariance at 3, and photo presence over windows of 3×3 patches.
-
-# %% tags=["remove-input"]
-tried = records.table(plan.bird_tuning())
-show(summary(tried, ["change"], ["nmi", "ari", "top1"]))
-
-# %% [markdown]
-# This much weight decay changes nothing. A lighter classification loss, or none, adds a little NMI.
-# Lighter equivariance, smaller windows and no photo presence each lose some. But two seeds cannot
-# tell such differences from chance, and we tried no two changes together and no other K.
-#
 # ## Scoring as the authors do
 #
 # **It changes little, and does not explain the gap with 8 parts.** The authors' script takes its
@@ -151,9 +134,8 @@ the paper has its largest fall. We have not tested whether our short training is
 #
 # The paper holds that a CNN, whose features are not grouped by meaning, does need concentration.
 # Our ResNet-50 is frozen, unlike PDiscoNet's, so this tests its features and not what it could
-# learn. These short runs start from k-means, have the paper's weights and rates and none of our
-# losses, and are scored on Flowers' validation photos.
-# We did not sweep the weights for this network.
+# learn. These runs are `frozen` with only the backbone changed, at K=4, and are scored on Flowers'
+# validation photos. We did not sweep the weights for this network.
 
 # %% tags=["remove-input"]
 show(summary(records.table(plan.resnet()), ["prior"], ["foreground_iou", "top1", "pieces"]))
@@ -161,19 +143,6 @@ show(summary(records.table(plan.resnet()), ["prior"], ["foreground_iou", "top1",
 # %% [markdown]
 # They do not bear the paper out: here too, concentration has the lowest IoU.
 #
-# ## How many cached views?
-#
-# The paper augments each photo afresh in every step. `frozen` draws pairs of views once, and caches
-# their features. The number of pairs for each photo is our one choice, and we made it on validation
-# photos, at K=4.
-
-# %% tags=["remove-input"]
-pairs = records.table(plan.pairs())
-show(summary(pairs, ["pairs"], ["foreground_iou"]))
-tell(f"""The recipe takes **{plan.fewest_good_pairs(pairs)}**: the smallest count whose mean is
-within one standard deviation of the best mean.""")
-
-# %% [markdown]
 # ## What freezing costs
 #
 # The full `paper` recipe needs a GPU, and we have run it only on `critters`, with ViT-S at batch
@@ -195,7 +164,7 @@ Half precision moves no run's IoU by more than {half.abs().max():.1f}. These run
 # ## Half precision in `fast`
 #
 # On hardware that has bfloat16, `fast` computes its features in it. Here are both precisions on
-# [a hundred birds](anchor.ipynb#what-the-start-and-the-labels-are-worth), at K=8.
+# a hundred photos of flycatchers, at K=8 and with `position_axes=0`.
 
 # %% tags=["remove-input"]
 halved = records.table(plan.half_precision())
@@ -210,6 +179,7 @@ tell(f"""**The scores stay within the seeds' spread.** Seed by seed, bfloat16 ch
 #
 # For each run of `fast` we take its rarest part, by the percentage of photos that show it. We also
 # take its worst part, by the percentage of its patches inside the true mask or the bird's box.
+# The birds are at 448 px, with `position_axes=0`.
 
 # %% tags=["remove-input"]
 studies = {"flowers": plan.fast_on_flowers, "cub": plan.fast_on_birds}
@@ -241,27 +211,3 @@ show(packaged.refining())
 flagged = packaged.flagged().rename(index={"cub": "held-out birds"})
 flagged.index = [f"{count} {name}" for name, count in flagged.pop("photos").items()]
 show(flagged.T.rename_axis("flag"))
-
-# %% [markdown]
-# ## A grid of your own
-#
-# The ablation's notebook also trains a grid on any data set with any recipe, skips the runs that
-# are already recorded, and puts its charts before the chapter:
-#
-# ```bash
-# papermill notebooks/ablation.ipynb -p run true -p dataset critters -p seeds 2 -p results my-rows
-# ```
-#
-# | In `studies` | Trains |
-# | --- | --- |
-# | `priors` | the three priors, from a random start and from k-means |
-# | `sweep`, `best` | both weights over four orders of magnitude, and then each at its best |
-# | `longer` | the priors with `joint` modulation and a schedule of the paper's shape |
-# | `leave_one_out` | each thing left out, at total variation's full weight and at a tenth of it |
-# | `resnet` | the three priors on a ResNet |
-#
-# The book records few of these runs. All six are over a hundred, and
-# `-p studies "priors, sweep"` picks some. The recipe is `fast`
-# at the paper's weights and rates, without our losses; `-p recipe frozen` is the paper's setting.
-# `-y "settings: {epochs: 2}"` changes a [parameter](../book/manual/parameters.md) of every run. The
-# executed notebook is saved as `runs/ablation.ipynb`.

@@ -12,13 +12,15 @@
 # %% [markdown]
 # # Results
 #
-# **On flowers the paper reproduces, but only with a good seed. On birds its scores reproduce
+# **With a frozen backbone and fixed views, the paper reproduces on flowers, but only with a good
+# seed. On birds its scores reproduce
 # with 16 parts, and fall short with 8. Our own recipe, `fast`, finds its parts with every seed, on
 # birds too.**
 #
 # Every figure of ours is read from the
 # [recorded runs](../book/manual/benchmarks.md#the-recorded-results), and ± is the standard
-# deviation over seeds.
+# deviation over seeds. We have [not run the paper's full recipe](../book/manual/not_run.md), which
+# augments afresh in each step, on any real data set. It may not fail as these runs do.
 #
 # <p class="for-the-notebook">This reads recorded runs, so run it in a clone of pdisco.</p>
 
@@ -81,7 +83,8 @@ failures go from {usual[second.index].sum()} to {second.sum()}. The table counts
 
 # %% tags=["remove-input"]
 OF_BIRDS = ["nmi", "ari", "keypoint_error", "top1"]
-show(headline.birds_beside_published(OF_BIRDS))
+birds = records.table(plan.birds()).replace({"method": {FROZEN: "ours"}})
+show(headline.birds_beside_published(OF_BIRDS, birds))
 trained = where(records.table(plan.birds()), method=FROZEN)
 theirs = published.scores("cub", published.TABLE_C)
 
@@ -119,14 +122,14 @@ not report this share, so we cannot say whether its run does the same.""")
 
 # %% tags=["remove-input"]
 flowers = records.table(plan.fast_on_flowers()).sort_values("parts", kind="stable")
-show(summary(flowers, ["parts", "method"], ["foreground_iou", "top1"]))
+show(summary(flowers, ["parts", "method"], ["foreground_iou", "top1", "least_mirror_agreement"]))
 critters = where(records.table(plan.fast_on_critters()), method=FAST)
 found = critters.filter(regex="^iou_").min(axis=1) >= 50
 tell(f"""That is Flowers, where no seed is below
 {where(flowers, method=FAST).foreground_iou.min():.1f}. On `critters`, {found.sum()} seeds of
 {len(found)} find head, body, wings and tail, each with an IoU of 50 or more. Here are our 50
-classes of CUB, at 448 px. [Version 1](../book/manual/runs.md#versions) was k-means with a
-classifier.""")
+classes of CUB, at 448 px. These runs have `position_axes=0`, where today's default is 8. At 224 px
+we measured [what that changes on birds](anchor.ipynb#parts-of-the-flower-not-of-the-frame).""")
 birds = records.table(plan.fast_on_birds()).sort_values("parts", kind="stable")
 show(summary(birds, ["parts", "method"], OF_BIRDS))
 nmi = birds.groupby(["method", "parts"]).nmi.mean()
@@ -141,7 +144,7 @@ the losses learn parts about as good as k-means finds, and no better.""")
 # **On the paper's backbone, our additions clear the scenery. With 16 parts, the losses then beat
 # k-means in all three seeds.** These runs are `fast` on ViT-B at 518 px, for 8 epochs on all 1,500
 # training photos of our 50 classes. They train on centre crops, without the paper's augmentation.
-# [Validation photos](appendix.ipynb#what-we-tried-on-birds) chose the k-means start.
+# They start from k-means, and have `position_axes=0`.
 
 # %% tags=["remove-input"]
 figures.show(
@@ -171,10 +174,9 @@ With 16 parts, [the paper's own training](#on-birds) comes near this NMI. There,
 the outline and a better top-1.
 
 **This is no record, and no evidence for the paper.** The published figures are for 200 classes and
-ours for 50. Even so we stay below MPAE with 16 parts, and below the paper's full recipe with 8. The
-k-means start's lead on validation photos did not carry over: with 8 or 16 parts, the split start
-does as well.""")
+ours for 50. Even so we stay below MPAE with 16 parts, and below the paper's full recipe with 8. With 8
+or 16 parts, the split start does as well as the k-means start.""")
 
 # %% [markdown]
-# [The appendix](appendix.ipynb) checks what caching and freezing cost, and measures our refined
+# [The appendix](appendix.ipynb) checks what freezing costs, and measures our refined
 # masks and flags.

@@ -28,7 +28,7 @@
 #
 # The *recipe* fills in whatever is left at `None`.
 #
-# - `fast` is ours, and runs below: the paper's losses with [two of our own](anchor.ipynb), on a
+# - `fast` is ours, and runs below: the paper's losses with [our additions](anchor.ipynb), on a
 #   small backbone.
 # - `frozen` is the paper's training, with the backbone frozen. [You watched it](emergence.ipynb).
 # - `paper` also trains a little of the backbone, and wants a GPU.
@@ -36,7 +36,7 @@
 # A *view* is a cropped or warped copy of a photo. The first two recipes send each view through the
 # backbone once, and keep its features on disk.
 
-# %% tags=["parameters"]
+# %% tags=["parameters", "hide-input"]
 dataset = "critters"  # or flowers, cub, nabirds, partimagenet_ood, partimagenet_seg, or a folder
 recipe = "fast"  # or frozen, or paper
 parts = 4  # K
@@ -58,6 +58,7 @@ view_seed = None
 augment = None
 prototype_start = None
 starts = None
+position_axes = None
 modulation = None
 gumbel = None
 part_dropout = None
@@ -116,8 +117,9 @@ from pdisco.objective import Objective
 from pdisco.engine import accuracy
 from pdisco.book import demos
 from pdisco.book.chapters import source, tell
-from pdisco.engine import restarts
-from pdisco.engine.training import check, movement
+from pdisco import loop
+from pdisco.engine.jobs import check
+from pdisco.engine.training import movement
 
 check(config)
 figures.use_style()
@@ -158,41 +160,38 @@ if config.dataset == "critters" and config.prototype_start == "split":
 # %% [markdown]
 # ## One step
 #
-# A step shows the model a batch of photos $x$ and a warped copy $Tx$ of each. The objective turns
-# them into the losses $\mathcal{L}_n$ of the earlier chapters. Each loss is a function, and is
-# handed the tensors that its parameters name.
+# A step shows the model a batch of photos $x$, and a warped copy $Tx$ of each. The *objective* runs
+# the model on both, and computes the losses $\mathcal{L}_n$ of the earlier chapters. Each loss is a
+# function, and `self.losses` hands it the tensors that its parameters name.
 
 # %% tags=["remove-input"]
 source(Objective.forward)
 
 # %% [markdown]
-# A *learner* is one model with its objective and its optimiser. It adds the losses up:
+# Training descends their sum, in which each loss has a weight $\lambda_n$:
 #
 # $$\mathcal{L} = \sum_n \lambda_n \mathcal{L}_n \tag{15}$$
 
 # %% tags=["remove-input"]
-source(restarts.Learner.loss)
-
-# %% [markdown]
-# The trainer shows each batch to any number of learners, and each then descends its own sum. Here
-# they are a few *starts* of one run; in a comparison they are also its variants. On a CPU they
-# share their products with the features, which saves time and changes only the rounding.
-
-# %% tags=["remove-input"]
-source(restarts.Trainer.step, restarts.descend)
+source(Objective.total, loop.train_step)
 
 # %% [markdown]
 # ## The epochs
 #
-# The rest is a loop around that step. An epoch plans its batches from the seed, and each learner
-# begins it by halving its rates if that is due. A run is a *contest* between its starts: after a
-# quarter of the epochs, only the one with the lowest loss goes on.
+# An *epoch* is one pass over the training photos. The optimiser is Adam, with a limit on the
+# gradient's norm. Its rates are halved every few epochs.
 
 # %% tags=["remove-input"]
-source(restarts.Trainer.epochs, restarts.Contest.end_epoch)
+source(loop.set_rates, loop.train_epoch)
 
 # %% [markdown]
-# These are the weights $\lambda_n$ of this run. The anchor and photo presence are ours.
+# That is the whole loop, and it is the one that `pdisco.train` runs. The library's *engine* only
+# works around it: it caches features, saves a checkpoint after each epoch, and can spread a batch
+# over several GPUs. In `fast` it also tries a few starts, and after a quarter of the epochs goes on
+# with the one whose loss is lowest.
+#
+# These are the weights $\lambda_n$ of this run. The anchor is ours, and so is photo presence, where
+# a run has it.
 
 # %%
 pd.Series(config.loss_weights, name="weight").to_frame()
@@ -229,6 +228,8 @@ if config.epochs:
 # - *Foreground IoU* is the overlap between all the parts together and the true object.
 # - *NMI* (normalised mutual information) and *ARI* (adjusted Rand index) say how well the parts
 #   agree with the true parts, whatever their numbering.
+# - *Mirror agreement* is the share of the foreground that keeps its part when the photo is
+#   mirrored. It is low if parts are merely the left and the right of the picture.
 # - *Moved* is the share of the foreground patches whose part changed during training.
 #
 # To see what training adds, we score the start as well. It has no classifier yet, and so no top-1.

@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw
 
 ROOT = Path(__file__).parent.parent
 REFERENCE = ROOT / "tests" / "reference"
+STORED = ROOT / "tests" / "stored"
 BIN = Path(sys.executable).parent
 HUB = os.environ.get("PDISCO_TEST_HUB") == "1"
 TINY = {"backbone": "random/tiny", "image_size": 56, "device": "cpu", "mixed_precision": "no"}
@@ -69,16 +70,14 @@ def train(photos, **settings):
     return pdisco.train(figures=False, **{"dataset": photos} | TINY | settings)
 
 
-def trainer_of(model, batches, photos, config):
-    """For a model and batches that a test has made itself."""
-    from pdisco.engine.restarts import Contest, Learner, Trainer
+def history_of(model, config, batches_of_each_epoch):
+    """Train a model that a test has made itself, on batches that it has made too."""
+    from pdisco.engine import restarts, together
 
-    return Trainer([Contest([Learner(model, config)])], batches, photos)
-
-
-def history_of(trainer):
-    *_, (run,) = trainer.epochs()
-    return run.best.history
+    candidate = restarts.Candidate(model, config)
+    for epoch, batches in enumerate(batches_of_each_epoch):
+        together.train_epoch([candidate], batches, epoch)
+    return candidate.history
 
 
 def python_blocks(page):

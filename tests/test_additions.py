@@ -9,12 +9,11 @@ import torch
 
 import pdisco
 from helpers import TINY, same_weights, train
-from pdisco import Config, PdiscoError, losses, anchor
-from pdisco.engine import hardware
-from pdisco.model import attention_maps
+from pdisco import Config, PdiscoError, anchor, losses
+from pdisco.engine import hardware, restarts
+from pdisco.engine.batches import Plan, TrainingData
 from pdisco.engine.runs import Run
-from pdisco.engine import restarts
-from pdisco.engine.batches import Feed
+from pdisco.model import attention_maps
 
 OURS = {"anchor_weight": 1, "photo_presence_weight": 3, "prototype_start": "split", "starts": 3}
 
@@ -45,12 +44,13 @@ def test_the_split_start_is_the_split_with_a_nudge():
 
 
 def test_the_objective_anchors_to_the_split_and_uses_its_window(photos):
-    config = Config(dataset=photos, gumbel=False, photo_presence_window=3, **TINY)
-    feed = Feed(config, pdisco.data.load(photos))
-    learner = restarts.Trainer.of([config], feed).runs[0].best
-    batch = next(iter(feed.batches([([0, 9, 18], 0)])))
-    found, maps = learner.objective(batch), learner.model.head.maps(batch.x)
-    background = attention_maps(batch.x, anchor.split(feed.patches(0), 0))[:, -1]
+    config = Config(dataset=photos, gumbel=False, photo_presence_window=3, position_axes=0, **TINY)
+    data = TrainingData(config, pdisco.data.load(photos))
+    data.fill()
+    candidate = restarts.start([config], data)[0].best
+    batch = next(data.batches([Plan([0, 9, 18], 0)]))
+    found, maps = candidate.objective(batch), candidate.model.head.maps(batch.x)
+    background = attention_maps(batch.x, anchor.split(data.patches_for_the_start(), 0))[:, -1]
     assert found["anchor"].item() == pytest.approx(losses.anchor(maps, background).item())
     assert found["photo_presence"].item() == pytest.approx(losses.photo_presence(maps, 3).item())
 
@@ -79,15 +79,15 @@ def test_a_run_that_is_stopped_among_its_starts_ends_like_an_unbroken_one(photos
 
 def test_the_start_with_the_lowest_loss_goes_on_classification_aside(photos):
     config = Config(dataset=photos, **TINY | {"epochs": 4, "starts": 3})
-    all_three = restarts.Trainer.of([config], Feed(config, pdisco.data.load(photos)))
-    (run,) = all_three.runs
-    learners = list(run.learners.values())
-    assert len({learner.model.start.sum().item() for learner in learners}) == 3
-    for learner, (entropy, wrong) in zip(learners, [(2.0, 0), (1, 50), (3, 0)], strict=True):
-        means = dict.fromkeys(learner.weights, 0) | {"entropy": entropy, "classification": wrong}
-        learner.seen = [torch.tensor(list(means.values())).float()]
+    config = config.replace(prototype_start="split")
+    (run,) = restarts.start([config], TrainingData(config, pdisco.data.load(photos)))
+    candidates = list(run.candidates.values())
+    assert len({candidate.model.start.sum().item() for candidate in candidates}) == 3
+    for candidate, (entropy, wrong) in zip(candidates, [(2.0, 0), (1, 50), (3, 0)], strict=True):
+        means = dict.fromkeys(config.loss_weights, 0)
+        candidate.end_epoch(means | {"entropy": entropy, "classification": wrong})
     run.end_epoch()
-    assert run.learners == {1: learners[1]}
+    assert run.candidates == {1: candidates[1]}
 
 
 def test_without_the_anchor_there_is_one_start(photos):

@@ -9,7 +9,7 @@ from torchvision import transforms
 from torchvision.transforms.functional import affine
 
 import pdisco
-from helpers import REFERENCE, history_of, picture, trainer_of
+from helpers import REFERENCE, history_of, picture
 from pdisco import Config, objective, warps
 from pdisco.data import views
 from pdisco.engine import backbones
@@ -32,12 +32,12 @@ def three_steps(case):
     model.head.gumbel, model.head.part_dropout = False, 0
     steps = zip(STEPS["pixels"], STEPS[f"{case}/t"], STEPS["labels"], strict=True)
 
-    def batches(_):
+    def batches():
         pixels, t, labels = map(torch.tensor, next(steps))
         x, t = pixels / 64 - 2, t.repeat(4, 1, 1)
         return [objective.Batch(x, warps.warp(x, t), t, labels)]
 
-    history = history_of(trainer_of(model, batches, 4, config))
+    history = history_of(model, config, (batches() for _ in range(3)))
     return model, np.array([[row[n] for n in STEPS["loss_names"]] for row in history])
 
 

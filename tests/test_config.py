@@ -89,3 +89,10 @@ def test_a_new_recipe_brings_its_defaults_and_keeps_what_was_chosen():
 def test_a_backbone_with_no_plain_grid_is_refused(name):
     with pytest.raises(PdiscoError, match="no plain grid"):
         pdisco.train(backbone=name)
+
+
+@pytest.mark.parametrize("epochs", [27, 28, 8])
+def test_replace_keeps_what_was_given_even_if_it_is_a_default(epochs):
+    fast = Config(recipe="frozen", epochs=epochs).replace(parts=2).replace(recipe="fast")
+    assert fast == Config(epochs=epochs, parts=2)
+    assert fast.replace(recipe="frozen").epochs == epochs

@@ -17,7 +17,6 @@ from pdisco import PdiscoError, losses
 from pdisco.cli import main
 from pdisco.data import Dataset, Sample
 from pdisco.engine import over_seeds
-from pdisco.engine.restarts import Trainer
 
 QUICK = TINY | {"prototype_lr": 0.01}
 train = functools.partial(helpers.train, prototype_lr=0.01)
@@ -173,7 +172,7 @@ def test_compare_pairs_the_seeds_and_skips_what_is_done(photos, monkeypatch):
         [*expected, gaps.mean() - margin, gaps.mean() + margin], 1e-3
     )
     assert set(pd.read_csv("c/comparison.csv").variant) == {"tv", "'=none"}
-    monkeypatch.setattr(Trainer, "step", None)
+    monkeypatch.setattr("pdisco.loop.train_step", None)
     assert pdisco.compare(variants, seeds=3, dataset=photos, out="c", **QUICK).equals(table)
 
 
@@ -183,7 +182,7 @@ def test_one_seed_gives_no_interval(photos, module, said):
     assert (
         main(["compare", *variants, "--seeds=1", "--out=c", *flags(dataset=photos, **QUICK)]) == 0
     )
-    summary = said().partition("The mean of one seed")[2]
+    summary = said().partition("the mean of one seed")[2]
     assert re.search(r"prior=mine:prior,prior-weight=2 +[\d.]+  [+−][\d.]+\n", summary)
     assert "nan" not in summary.lower()
     assert list(pd.read_csv("c/comparison.csv")) == [

@@ -8,10 +8,9 @@ import torch
 import pdisco
 from helpers import TINY, same_weights
 from pdisco import Config, PdiscoError, losses, warps
-from pdisco.engine import backbones, hardware
+from pdisco.engine import backbones, forecast
+from pdisco.engine.batches import Plan, TrainingData
 from pdisco.engine.cache import FeatureCache, Features
-from pdisco.engine import forecast
-from pdisco.engine.batches import Feed
 
 CPU = torch.device("cpu")
 
@@ -51,17 +50,17 @@ def test_the_forecast_scales_what_it_timed(photos, empty_cache, monkeypatch, sai
     monkeypatch.setattr(FeatureCache, "fill", a_minute_a_view)
     monkeypatch.setattr(forecast, "time", SimpleNamespace(monotonic=lambda: clock[0]))
     train(photos, pairs=1)
-    assert f"Its features take about {3 * 24 + 6} minutes" in said()
+    assert f"features takes about {3 * 24 + 2 * 6} minutes" in said()
 
 
 def test_a_step_takes_any_pair_of_a_photo_with_that_pairs_own_warp(photos):
     config = Config(**TINY | {"dataset": photos, "recipe": "frozen", "pairs": 3})
     dataset = pdisco.data.load(config.dataset)
-    feed = Feed(config, dataset)
-    feed.fill(hardware.accelerator(config))
-    batches = feed.batches
+    data = TrainingData(config, dataset)
+    data.fill()
+    batches = data.batches
     order, used = list(range(23, -1, -1)), []
-    for batch in batches([(order, seed) for seed in range(2)]):
+    for batch in batches([Plan(order, seed) for seed in range(2)]):
         assert len(batch.t.unique(dim=0)) == 24
         for i, x, warped_x, t, label in zip(order, *batch, strict=True):
             one = [dataset.train[i]]
@@ -81,7 +80,8 @@ def test_the_second_view_of_a_pair_is_the_first_under_its_warp(photos):
     samples, backbone = pdisco.data.load(str(photos)).train[:4], backbones.create("random/tiny")
 
     def discs(**view):
-        disc = (Features(backbone, 112, CPU, **view).images(samples)[:, 2:] > 1.5).float()
+        features = Features(backbone, 112, CPU, **view)
+        disc = (features.images(samples, features.pixels(samples))[:, 2:] > 1.5).float()
         return torch.cat([disc, 1 - disc], 1)
 
     t = Features(backbone, 112, CPU, view=2, augmentation=2).affines(samples)
@@ -106,7 +106,10 @@ def test_features_keep_their_order_and_values_on_any_number_of_threads(photos):
     samples, backbone = pdisco.data.load(str(photos)).train, backbones.create("random/tiny")
     features, usual = Features(backbone, 56, CPU), torch.get_num_threads()
     features.photos_per_batch = 2
-    expected, fingerprint = backbone(features.images(samples)), backbone.net.pos_embed.clone()
+    expected, fingerprint = (
+        backbone(features.images(samples, features.pixels(samples))),
+        backbone.net.pos_embed.clone(),
+    )
     try:
         torch.set_num_threads(3)
         chunks, z = zip(*features.compute(samples), strict=True)
@@ -156,8 +159,8 @@ def test_a_transformer_is_never_taken_for_a_cnn():
 
 
 def test_weights_from_when_one_was_still_open(tmp_path):
-    from pdisco.model import Head, PDiscoFormer
     from pdisco.engine import weights
+    from pdisco.model import Head, PDiscoFormer
 
     as_then = backbones.create("random/eva02_tiny_patch14_224", as_cnn=True)
     model = PDiscoFormer(as_then, Head(as_then.width, 2, 2), ["a", "b"], 224, "fast").eval()

@@ -3,11 +3,11 @@ import pytest
 import torch
 
 from helpers import picture
-from pdisco import losses, model, anchor, warps
-from pdisco.config import LOSSES
+from pdisco import anchor, losses, model, warps
+from pdisco.config import LOSSES, Config
 from pdisco.data import views
 from pdisco.engine import backbones
-from pdisco.objective import Batch, Objective
+from pdisco.objective import Batch, Objective, loss_function
 
 SEEDS = range(6)
 
@@ -76,9 +76,8 @@ def test_gradients_are_finite_with_an_empty_part_on_any_grid(seed, kind):
     head = model.Head(12, parts, 3, kind)
     head.prototypes.data[-(seed % 2)] = 100  # Either the first part or the background.
     assert head.maps(z)[:, -(seed % 2)].sum() == 0
-    objective = Objective(
-        model.PDiscoFormer(None, head, [], 0, "fast"), dict.fromkeys(LOSSES, 1), False
-    )
+    functions = {name: loss_function(name, Config(), torch.randn(2, 12)) for name in LOSSES}
+    objective = Objective(torch.nn.Identity(), head, functions, dict.fromkeys(LOSSES, 1))
     t = warps.random_affine(np.random.default_rng(seed)).repeat(len(z), 1, 1)
     sum(objective(Batch(z, warps.warp(z, t), t, torch.zeros(len(z)).long())).values()).backward()
     assert head.prototypes.grad.isfinite().all()
@@ -112,10 +111,10 @@ def test_cached_views_carry_the_warp_that_made_them(photos):
     from pdisco.engine.cache import Features
 
     samples, backbone = data.load(str(photos)).train[:4], backbones.create("random/tiny")
-    centre, warped = (Features(backbone, 112, torch.device("cpu"), view) for view in (0, 1))
+    centre, warped = (Features(backbone, 112, torch.device("cpu"), view=view) for view in (0, 1))
 
     def discs(features):
-        disc = (features.images(samples)[:, 2:] > 1.5).float()
+        disc = (features.images(samples, features.pixels(samples))[:, 2:] > 1.5).float()
         return torch.cat([disc, 1 - disc], 1)
 
     back = warps.warp_back(discs(warped), warped.affines(samples))
@@ -141,7 +140,7 @@ def test_the_start_finds_parts_and_not_species():
     # Two species differ by more than the two parts do.
     species = torch.tensor([0, 0, 4.0]) * torch.tensor([1, -1] * 5)[:, None, None, None]
     x = looks[truth] + species * (truth < 2)[..., None] + 0.3 * torch.randn(10, 8, 8, 3)
-    prototypes = anchor.from_patches(x, parts=2, seed=0)
+    prototypes = anchor.from_kmeans(x, parts=2, seed=0)
     found = model.attention_maps(x.permute(0, 3, 1, 2), prototypes).argmax(1)
     assert (found[:, truth == 2] == 2).all()
     assert sorted(found[:, truth == part].unique().tolist() for part in (0, 1)) == [[0], [1]]

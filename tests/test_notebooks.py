@@ -17,12 +17,9 @@ import papermill.cli
 import pytest
 
 import pdisco
-from experiments import records
-from experiments.grid import Grid
 from helpers import BIN, PATIENCE, ROOT, TINY, call, environment
-from pdisco.book.papermill_engine import VALUES
 from pdisco.book import chapters
-from pdisco.engine.restarts import Trainer
+from pdisco.book.papermill_engine import VALUES
 
 NOTEBOOKS = ROOT / "notebooks"
 NAMES = sorted(path.stem for path in NOTEBOOKS.glob("*.py"))
@@ -139,20 +136,17 @@ def test_only_chapters_that_say_so_need_the_clone(name):
 
 
 @pytest.mark.slow
-def test_the_ablation_runs_a_small_grid_and_skips_what_is_recorded(photos, monkeypatch):
-    settings = TINY | {"epochs": 1, "parts": 2}
-    asked = {"dataset": str(photos), "seeds": 2, "settings": settings}
-    studies = ["priors", "sweep", "best"]
-    notebook = execute("ablation", monkeypatch, run="true", results="r", studies=studies, **asked)
-    grid = Grid(results=Path("r"), **asked)
-    assert [len(records.table(getattr(grid, s)(), Path("r"))) for s in studies] == [12, 20, 8]
-    own, _, chapter = shown(notebook).partition("What follows is the book's chapter")
-    assert own.count("<figure>") == 4
-    assert "The paper is right" in chapter
-
-    shutil.rmtree("runs")
-    monkeypatch.setattr(Trainer, "step", lambda *_: pytest.fail("trained again"))
-    records.record([*grid.priors(), *grid.sweep(), *grid.best()], Path("r"))
+def test_the_ablation_says_its_cost_first_and_its_verdict_last(photos):
+    asked = options(run="true", dataset=photos, seeds=2, out="mine", **TINY | {"epochs": 1})
+    status, screen = in_a_terminal(BIN / "papermill", NOTEBOOKS / "ablation.ipynb", *asked)
+    assert status == 0, screen
+    assert screen.index("6 runs to train. They will take") < screen.index("Training 3 runs")
+    assert screen.splitlines()[-1].startswith("Over 2 seeds, total variation has a top-1 of")
+    files = {path.name for path in Path("mine").glob("[!.]*.*")}
+    assert files == {"ablation.ipynb", "comparison.csv", "comparison.png"}
+    configs = [pdisco.Run(folder).config for folder in Path("mine").glob("*seed*")]
+    assert {(c.recipe, c.modulation, c.anchor_weight) for c in configs} == {("frozen", "joint", 0)}
+    assert len(configs) == 6
 
 
 def test_the_parameters_cell_lists_every_setting_and_leaves_the_defaults():
@@ -206,12 +200,15 @@ def test_a_notebook_without_a_run_folder_is_kept_under_runs(photos):
     variants = variants.replace("{", "{variants: {off: {}, 1: {parts: 2}}, seeds: 1, ", 1)
     result = call(BIN / "papermill", shutil.copy(NOTEBOOKS / "compare.ipynb", "."), "-y", variants)
     assert (result.returncode, result.stdout) == (0, ""), result.stderr
-    assert "<figure>" in shown(nbformat.read("runs/compare.ipynb", 4))
+    (kept,) = Path("runs").glob("comparison-*/compare.ipynb")
+    assert "image/png" in kept.read_text("utf-8")
     assert "off, seed 0" in result.stderr
 
 
 @pytest.mark.slow
 def test_a_log_gets_no_notebook_and_the_kept_copy_has_live_links(photos):
+    Path("r").mkdir()
+    Path("r/train.ipynb").write_text("my own")
     command = [
         BIN / "papermill",
         NOTEBOOKS / "train.ipynb",
@@ -219,6 +216,7 @@ def test_a_log_gets_no_notebook_and_the_kept_copy_has_live_links(photos):
     ]
     with open("log", "w") as log:
         subprocess.run(command, stdin=subprocess.DEVNULL, stdout=log, env=environment(), check=True)
+    assert Path("r/train (kept 1).ipynb").read_text() == "my own"
     assert not Path("log").read_text()
     prose = [c.source for c in nbformat.read("r/train.ipynb", 4).cells if c.cell_type == "markdown"]
     links = re.findall(r"]\(([^()#:]+)[#)]", "".join(prose))

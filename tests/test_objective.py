@@ -2,17 +2,18 @@
 
 import copy
 import math
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 
-from helpers import history_of, trainer_of
-from pdisco import Config, losses, warps
+from helpers import history_of
+from pdisco import Config, loop, losses, warps
 from pdisco.config import WITHOUT_OURS
+from pdisco.engine import batches, restarts, together
 from pdisco.model import Head, PDiscoFormer
 from pdisco.objective import Batch
-from pdisco.engine import batches, restarts
 
 QUIET = {"gumbel": False, "part_dropout": 0}
 # No two alike, so that a weight on the wrong loss shows.
@@ -63,13 +64,15 @@ def flat(tensors):
 
 def plain_descent(config, model, pieces):
     """How one step at a rate of 1 changes the head, and the losses that the step reports."""
-    before, one = flat(model.parameters()), trainer_of(model, None, 4, config)
-    learner = one.runs[0].best
-    learner.begin_epoch()
-    learner.optimiser = torch.optim.SGD(model.parameters(), lr=1)
-    one.step([learner], pieces)
-    seen = torch.stack(learner.seen).mean(0)
-    return flat(model.parameters()) - before, dict(zip(learner.weights, seen, strict=True))
+    before, candidate = flat(model.parameters()), restarts.Candidate(model, config)
+    with mock.patch.object(torch.optim.AdamW, "step", lambda optimiser, _: descend(optimiser)):
+        together.train_epoch([candidate], pieces, epoch=0)
+    seen = {name: torch.tensor(x) for name, x in candidate.history[0].items() if name != "total"}
+    return flat(model.parameters()) - before, seen
+
+
+def descend(optimiser):
+    torch.optim.SGD(optimiser.trained, lr=1).step()
 
 
 @pytest.mark.parametrize(
@@ -95,7 +98,7 @@ def test_each_loss_alone_falls_in_training(name):
     prior = "concentration" if name == "concentration" else "tv"
     settings = {"prior": prior, "epochs": 8, "halve_every": 8, "prototype_lr": 0.02} | only | QUIET
     config, model, batch = case(**settings)
-    history = history_of(trainer_of(model, lambda _: [batch], 4, config))
+    history = history_of(model, config, [[batch]] * 8)
     assert history[-1][name] < 0.98 * history[0][name]
 
 
@@ -107,8 +110,8 @@ def test_the_gradient_is_clipped():
 @pytest.mark.parametrize(("decay", "left"), [(0, 1), (0.5, 0.95)])
 def test_weight_decay_shrinks_a_weight_by_its_rate_whatever_the_gradient(decay, left):
     config, model, _ = case(weight_decay=decay, prototype_lr=0.1, batch_size=16)
-    optimiser, prototypes = restarts.make_optimiser(model, config), model.head.prototypes
-    restarts.set_rates(optimiser, 0, 1)
+    optimiser, prototypes = loop.make_optimiser(model, config), model.head.prototypes
+    loop.set_rates(optimiser, 0, 1)
     before, prototypes.grad = prototypes.detach().clone(), torch.zeros_like(prototypes)
     optimiser.step()
     assert torch.allclose(prototypes, left * before)
@@ -124,7 +127,7 @@ def test_pieces_are_averaged():
 
 def test_equivariance_is_zero_only_for_a_view_that_moved_with_its_warp():
     config, model, batch = case(**QUIET)
-    objective = restarts.make_objective(model, config)
+    objective = restarts.Candidate(model, config).objective
     turn = torch.tensor([[0.0, -1, 0], [1, 0, 0], [0, 0, 1]]).repeat(4, 1, 1)
 
     def loss(warped_x):
@@ -138,7 +141,7 @@ def test_equivariance_is_zero_only_for_a_view_that_moved_with_its_warp():
 def test_training_has_the_noise_that_was_asked_for_and_ends_without_it(noise):
     """Nothing learns here, so only noise can make one epoch's loss differ from the next."""
     config, model, batch = case(epochs=2, prototype_lr=0, head_lr=0, **QUIET | noise)
-    first, second = history_of(trainer_of(model.eval(), lambda _: [batch], 4, config))
+    first, second = history_of(model.eval(), config, [[batch]] * 2)
     assert (first["classification"] != second["classification"]) == bool(noise)
     assert (first["entropy"] != second["entropy"]) == ("gumbel" in noise)
     assert first["total"] == pytest.approx(
@@ -149,8 +152,8 @@ def test_training_has_the_noise_that_was_asked_for_and_ends_without_it(noise):
 
 def test_each_group_of_parameters_has_its_own_rate():
     config, model, _ = case(batch_size=64, prototype_lr=0.003, head_lr=0.05)
-    optimiser = restarts.make_optimiser(model, config)
-    restarts.set_rates(optimiser, epoch=9, halve_every=4)
+    optimiser = loop.make_optimiser(model, config)
+    loop.set_rates(optimiser, epoch=9, halve_every=4)
     rates = {id(p): group["lr"] for group in optimiser.param_groups for p in group["params"]}
     found = {name: rates[id(p)] / (math.sqrt(4) / 4) for name, p in model.head.named_parameters()}
     others = dict.fromkeys(["classifier", "modulation.weight", "modulation.bias"], 0.05)

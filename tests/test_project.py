@@ -1,6 +1,7 @@
 """The files around the library say what the library does."""
 
 import json
+import re
 import shlex
 import shutil
 import sys
@@ -18,7 +19,7 @@ from book import generated
 from experiments import published
 from helpers import ROOT, TINY, call, flags
 from pdisco import Config, cli
-from pdisco.engine.training import check
+from pdisco.engine.jobs import check
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
 
@@ -30,7 +31,9 @@ def test_conda_installs_what_pip_does():
     }
     wanted = {*PROJECT["dependencies"], *PROJECT["optional-dependencies"]["book"]}
     assert renamed - wanted == {"python=3.11", "pip"}
-    assert wanted - renamed == {"pillow-heif>=0.21", "sphinx-mathjax-offline>=0.0.2"}  # From pip.
+    assert wanted - renamed == {
+        w for w in wanted if re.match(r"pi(llow)?-heif|sphinx-math|.*darwin", w)
+    }
     assert pip == {"pip": ["--editable .[book]"]}
 
 
@@ -131,3 +134,9 @@ def test_pip_is_upgraded_before_it_meets_the_index_of_cpu_builds(monkeypatch):
     install.main()
     assert commands[1][-2:] == ["--upgrade", "pip"]
     assert install.CPU_BUILDS in commands[2]
+
+
+def test_the_version_is_printed(capsys):
+    with pytest.raises(SystemExit):
+        cli.main(["--version"])
+    assert capsys.readouterr().out == f"pdisco {pdisco.__version__}\n"

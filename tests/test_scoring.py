@@ -14,15 +14,15 @@ from PIL import Image
 from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 
 import pdisco
-from helpers import TINY
+from helpers import TINY, picture, train
 from pdisco import PdiscoError
 from pdisco.data import Dataset, Mask, Sample
-from pdisco.engine.backbones import Backbone
-from pdisco.engine.cache import Features
-from pdisco.model import Head, PDiscoFormer
-from pdisco.engine.evaluation import score
 from pdisco.engine import weights
-from pdisco.engine.batches import Feed
+from pdisco.engine.backbones import Backbone
+from pdisco.engine.batches import TrainingData
+from pdisco.engine.cache import Features
+from pdisco.engine.evaluation import score
+from pdisco.model import Head, PDiscoFormer
 
 SIZE, RED, GREEN, BLUE = 20, 0, 1, 2
 
@@ -154,8 +154,8 @@ def test_a_training_photo_that_shows_no_keypoint_needs_no_centre_crop():
     whole = birds()
     hidden = [replace(s, keypoints=((0, 0, 0),) * len(s.keypoints)) for s in whole.train[8:]]
     some = replace(whole, train=whole.train[:8] + hidden)
-    feed = Feed(pdisco.Config(**TINY | {"recipe": "frozen", "epochs": 0}), some)
-    assert feed.jobs[0][1] == whole.train[:8] + whole.test
+    data = TrainingData(pdisco.Config(**TINY | {"recipe": "frozen", "epochs": 0}), some)
+    assert data.needs[0][1] == whole.train[:8] + whole.test
     run = pdisco.train(dataset=some, figures=False, **TINY)
     without = pdisco.evaluate(run.folder, replace(whole, train=whole.train[:8]))
     assert run.metrics["keypoint_error"] == without["keypoint_error"]
@@ -175,3 +175,27 @@ def test_a_data_set_without_training_photos_is_scored_but_not_trained_on():
 
 def test_parts_that_say_nothing_of_the_keypoints_score_zero():
     assert scored(birds(tail_colour=RED))["nmi"] == 0
+
+
+def test_a_copy_of_a_training_photo_is_left_out_of_the_scores(photos):
+    paths = sorted(photos.glob("*/*"))
+    sides = ["train"] * 30 + ["test"] * 3
+    for i in range(2):
+        picture(seed=900 + i).save(f"new{i}.png")
+    paths += [paths[0], Path("new0.png"), Path("new1.png")]
+    dataset = Dataset.from_photos(paths, [i % 2 for i in range(33)], split=sides)
+    metrics = train(dataset, epochs=1).metrics
+    assert (metrics["n_test"], metrics["n_trained_on"]) == (2, 1)
+    official = train(replace(dataset, is_official=True), epochs=1).metrics
+    assert (official["n_test"], official.get("n_trained_on")) == (3, None)
+
+
+def test_evaluate_leaves_out_what_the_model_was_trained_on_unless_asked_for_all(run, photos):
+    paths = sorted(photos.glob("*/*"))
+    for i in range(2):
+        picture(seed=900 + i).save(f"new{i}.png")
+    sides = ["test"] * 30 + ["train"] * 2
+    other = Dataset.from_photos([*paths, "new0.png", "new1.png"], split=sides)
+    scores = pdisco.evaluate(run, other)
+    assert (scores["n_test"], scores["n_trained_on"]) == (6, 24)
+    assert pdisco.evaluate(run, photos, split="all")["n_test"] == 30

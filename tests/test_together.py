@@ -11,9 +11,10 @@ from safetensors.torch import load_file
 import pdisco
 from helpers import TINY
 from pdisco import Config
-from pdisco.engine.cache import FeatureCache
-from pdisco.engine.runs import Run
 from pdisco.engine import comparison
+from pdisco.engine.cache import FeatureCache
+from pdisco.engine.jobs import Jobs
+from pdisco.engine.runs import Run
 
 FROZEN = TINY | {"recipe": "frozen"}
 
@@ -32,7 +33,7 @@ VARIANTS = {
 
 
 def assert_as_if_alone(config, folder):
-    shared = comparison.Runs(Path(folder)).run_of(config)
+    shared = Jobs(Path(folder)).of(config).run
     alone = pdisco.train(config, figures=False, out=Path("alone", shared.folder.name))
     weights = (load_file(run.folder / "model.safetensors") for run in (shared, alone))
     # Some CPUs round a wider matrix product differently.
@@ -94,11 +95,13 @@ def test_a_variant_that_diverges_is_named_and_spares_the_others(photos, said):
     [
         *({"seed": 1}, {"batch_size": 4}, {"epochs": 2}, {"pairs": 2}, {"image_size": 70}),
         *({"min_steps": 9}, {"split": "val"}, {"accumulation": 2}, {"recipe": "fast"}),
-        *({"overwrite": True}, {"on_epoch": "builtins:print"}, {"mixed_precision": "bf16"}),
+        *({"backbone": "random/test_resnet"}, {"view_seed": 1}),
+        *({"on_epoch": "builtins:print"}, {"mixed_precision": "bf16"}),
     ],
     ids=str,
 )
 def test_runs_that_see_other_batches_or_must_be_watched_stay_apart(photos, change):
     plain = Config(dataset=photos, **FROZEN)
     configs = [plain, Config(dataset=photos, **FROZEN | change), plain.replace(prior="none")]
-    assert comparison.Runs(Path()).in_groups(configs) == [configs[::2], [configs[1]]]
+    jobs = [Jobs().of(config) for config in configs]
+    assert comparison.in_groups(jobs) == [jobs[::2], [jobs[1]]]

@@ -1,20 +1,19 @@
 import errno
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 import torch
 
 import pdisco
-from helpers import TINY, picture, same_weights, train
-from pdisco import Config, PdiscoError
+from helpers import TINY, call, picture, same_weights, train
+from pdisco import Config, PdiscoError, loop
 from pdisco.cli import main
 from pdisco.engine import backbones, hardware
+from pdisco.engine.batches import plan_epoch
 from pdisco.objective import Objective
-from pdisco.engine import restarts
-from pdisco.engine.batches import Feed, plan_epoch
-from pdisco.engine.restarts import Trainer
 
 
 @pytest.fixture
@@ -57,7 +56,7 @@ def test_a_seed_fixes_the_result(photos, run):
 
 
 def test_a_finished_run_is_shown_and_not_trained_again(run, monkeypatch, said):
-    monkeypatch.setattr(Trainer, "step", None)
+    monkeypatch.setattr(loop, "train_step", None)
     assert pdisco.train(run.config).metrics == run.metrics
     assert "top1" in said()
 
@@ -146,7 +145,7 @@ def test_the_paper_recipe_trains_only_tokens_and_positions(photos, backbone, fro
     run = train(
         photos, recipe="paper", backbone=backbone, freeze_backbone=frozen, epochs=1, batch_size=16
     )
-    before, after = restarts.build_model(run.config, []).backbone.net, run.model.backbone.net
+    before, after = pdisco.backbone(backbone).at_size(56).net, run.model.backbone.at_size(56).net
     assert {
         k for k, v in before.state_dict().items() if not v.equal(after.state_dict()[k])
     } == trained
@@ -172,11 +171,25 @@ def test_accumulation_adds_up_to_the_whole_batch(photos):
     assert torch.allclose(whole.model.head.classifier, pieces.model.head.classifier, atol=1e-4)
 
 
-def test_rates_scale_with_the_batch_and_halve(run):
-    config = run.config.replace(batch_size=64, head_lr=0.01, halve_every=1)
-    epochs = Trainer.of([config], Feed(config, pdisco.data.load(config.dataset))).epochs()
-    rates = [runs[0].best.optimiser.param_groups[-1]["lr"] for runs in epochs]
+def test_a_run_takes_the_plain_loop_at_rates_that_scale_and_halve(photos, monkeypatch):
+    rates, train_epoch = [], loop.train_epoch
+
+    def noted(objective, optimiser, batches):
+        rates.append(optimiser.candidates[0].optimiser.param_groups[-1]["lr"])
+        return train_epoch(objective, optimiser, batches)
+
+    monkeypatch.setattr(loop, "train_epoch", noted)
+    train(photos, batch_size=64, head_lr=0.01, halve_every=1)
     assert rates == pytest.approx([0.02, 0.01, 0.005])
+
+
+def test_a_named_data_set_loads_nothing_of_the_photo_application():
+    script = f"""import sys, pdisco
+pdisco.train(**{TINY | {"epochs": 1}})
+print([m for m in sys.modules if m.startswith(("pdisco.photos", "imagecodecs", "pi_heif"))])
+assert pdisco.data.Dataset and pdisco.losses.entropy and not hasattr(pdisco, "views")"""
+    done = call(sys.executable, "-c", script)
+    assert (done.returncode, done.stdout) == (0, "[]\n"), done.stderr
 
 
 def test_critters_are_scored_part_by_part_and_evaluate_agrees(capfd):
@@ -238,8 +251,8 @@ def test_subnormal_numbers_are_zero_in_a_step_and_only_there(photos, monkeypatch
     def is_kept():
         return bool(torch.tensor(1e-20) * 1e-20)
 
-    kept, step = [], Trainer.step
-    monkeypatch.setattr(Trainer, "step", lambda *a: (kept.append(is_kept()), step(*a)))
+    kept, step = [], loop.train_step
+    monkeypatch.setattr(loop, "train_step", lambda *a: (kept.append(is_kept()), step(*a))[1])
     train(photos)
     assert set(kept) == {False}
     assert is_kept()

@@ -19,12 +19,11 @@ from experiments import (
 from experiments.summaries import interval, paired, where
 from helpers import TINY
 from pdisco import Config
-from pdisco.data import Dataset, Sample
-from pdisco.objective import Batch
-from pdisco.engine import training_stats
 from pdisco.book.chapters import PULLS
-from pdisco.engine import restarts
+from pdisco.data import Dataset, Sample
+from pdisco.engine import restarts, training_stats
 from pdisco.engine.batches import plan_epoch
+from pdisco.objective import Batch
 
 TV, CONCENTRATION, NONE = plan.PRIORS.values()
 

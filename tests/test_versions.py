@@ -1,4 +1,4 @@
-"""Results cannot go stale, and what was released keeps working.
+"""Results cannot go stale.
 
 If the numbers change on purpose, raise the version that the failure names, and run this file as a
 script. It stores the numbers of new versions, and never replaces those of an old one.
@@ -6,26 +6,23 @@ script. It stores the numbers of new versions, and never replaces those of an ol
 
 import json
 import os
-import shlex
 import shutil
 import tempfile
 from pathlib import Path
 
 import numpy as np
-import papermill  # noqa: F401  It must come before its engine.
 import pytest
 import tifffile
 import torch
 from PIL import Image
 
 import pdisco
-from helpers import HUB, ROOT, TINY, picture, same_weights
-from pdisco import Config, PdiscoError, Run, cli
-from pdisco.config import INCIDENTAL, LOSSES, RECIPES
+from helpers import HUB, ROOT, TINY, picture
+from pdisco import Config, PdiscoError, Run
+from pdisco.config import RECIPES
 from pdisco.data import Sample, images
-from pdisco.engine import backbones, cache, hardware
+from pdisco.engine import backbones, cache, hardware, identity
 from pdisco.engine.cache import Features
-from pdisco.engine import identity
 
 STORED = ROOT / "tests" / "stored"
 NUMBERS = STORED / "numbers.json"
@@ -76,22 +73,22 @@ def decoded(kind):
         picture().save("b.jpg", quality=100, subsampling=0)
         Image.fromarray(pixels[..., 0].astype(np.uint16) * 250).save("c.png")
     paths = sorted(Path().glob("?.tif" if kind == "tiff" else "?.[pj][np]g"))
-    images = [torch.tensor(np.asarray(images.open_photo(path))) / 255 for path in paths]
-    return [n for image in images for n in (*sketch(image), image.mean().item())]
+    pixels = [torch.tensor(np.asarray(images.open_photo(path))) / 255 for path in paths]
+    return [n for image in pixels for n in (*sketch(image), image.mean().item())]
 
 
 def guards():
     """Each guard's name, with its version, where that is set, and how to compute its numbers."""
     found = {
-        f"recipe {r}": (v, f"METHOD_VERSIONS[{r!r}] in storage/identity.py", tiny_runs, r)
+        f"recipe {r}": (v, f"METHOD_VERSIONS[{r!r}] in engine/identity.py", tiny_runs, r)
         for r, v in identity.METHOD_VERSIONS.items()
     }
-    of_features = cache.VERSION, "VERSION in features/cache.py"
+    of_features = cache.VERSION, "VERSION in engine/cache.py"
     real = ["facebook/dinov2-small", "facebook/dinov2-with-registers-small"] * HUB
     for name in ["random/tiny", "random/resnet18", *real]:
         found[f"features of {name}"] = (*of_features, features, name)
     found["decoding"] = (*of_features, decoded, "others")
-    where = "DECODER_VERSIONS in data/photos.py"
+    where = "DECODER_VERSIONS in data/images.py"
     return found | {"decoding TIFF": (images.DECODER_VERSIONS[".tif"], where, decoded, "tiff")}
 
 
@@ -103,36 +100,22 @@ def test_the_numbers_are_those_of_their_version(name, empty_cache):
     assert compute(argument) == pytest.approx(stored, rel=1e-3, abs=1e-3), f"Raise {where}."
 
 
-def test_the_manuals_flags_bring_back_version_1_of_fast():
-    page = (ROOT / "book" / "manual" / "runs.md").read_text("utf-8")
-    flags = shlex.split(
-        page.partition("```bash\npdisco ")[2].partition("```")[0].replace("\\\n", "")
-    )
-    given = {name: value for name, value in vars(cli._parser().parse_args(flags)).items() if value}
-    del given["command"]
-    stored = json.loads(NUMBERS.read_bytes())["recipe fast, version 1"]
-    assert tiny_runs("fast", **given) == pytest.approx(stored, rel=1e-3, abs=1e-3)
+def test_version_3_of_fast_gives_version_2s_numbers_for_its_settings():
+    """The book's costly rows of birds count as today's because of this."""
+    from experiments import plan
+
+    stored = json.loads(NUMBERS.read_bytes())["recipe fast, version 2"]
+    assert tiny_runs("fast", **plan.BEFORE_THE_AXES) == pytest.approx(stored, rel=1e-3, abs=1e-3)
 
 
-def test_every_recipe_has_a_version_and_every_later_setting_a_former_value():
+def test_every_recipe_has_a_version():
     assert set(identity.METHOD_VERSIONS) == set(RECIPES)
-    first = json.loads((STORED / "format-1" / "config.json").read_bytes())
-    later = set(Config.model_fields) - set(first) - INCIDENTAL - {f"{n}_weight" for n in LOSSES}
-    assert later == set(identity.ADDED_LATER)
 
 
 def test_a_stored_run_takes_the_former_value_of_a_setting_that_it_lacks(monkeypatch):
     monkeypatch.setitem(RECIPES, "fast", {"prior_weight": 7.0})
     assert Config().prior_weight == 7
     assert Run(STORED / "format-1").config.prior_weight == 1
-
-
-def test_folders_keep_the_names_of_the_first_release(monkeypatch):
-    monkeypatch.setitem(identity.METHOD_VERSIONS, "fast", 1)
-    monkeypatch.setitem(RECIPES, "fast", identity.FORMER_DEFAULTS["fast"])
-    assert Run.for_settings(Config(), "data").folder.name == "critters-fast-k4-tv-seed0-e39bfd6f"
-    birds = Config(dataset="cub", parts=8, prior="none", seed=2, photo_presence_window=1)
-    assert Run.for_settings(birds, "data").folder.name == "cub-fast-k8-none-seed2-622e2819"
 
 
 def test_a_new_method_version_trains_anew_or_says_that_the_run_is_old(photos, monkeypatch, said):
@@ -147,40 +130,6 @@ def test_a_new_method_version_trains_anew_or_says_that_the_run_is_old(photos, mo
     assert "Epoch 3/3" in said()
     pdisco.train(before.config, out=before.folder)
     assert "other numbers" not in said()
-
-
-def a_copy_of(name, dataset):
-    """Drawn photos differ by a bit between versions of Pillow, so the copy is told of today's."""
-    config = Path(shutil.copytree(STORED / name, "old")) / "config.json"
-    today = {"data_fingerprint": pdisco.data.load(dataset).fingerprint("test")}
-    config.write_text(json.dumps(json.loads(config.read_bytes()) | today))
-    return config
-
-
-def test_the_command_of_the_first_release_shows_its_run(said):
-    a_copy_of("format-1", "critters")
-    settings = {"backbone": "random/tiny", "image_size": 56, "parts": 2, "min_steps": 1}
-    pdisco.train(out="old", epochs=2, **settings)
-    assert "finished before" in said()
-    assert same_weights("old", STORED / "format-1")
-
-
-def test_it_shows_it_with_a_warning_where_more_photos_are_found_now(said):
-    a_copy_of("format-1", fixed_photos())
-    picture().save("fixed/red/passed over then.gif")
-    settings = {"backbone": "random/tiny", "image_size": 56, "parts": 2, "min_steps": 1}
-    assert pdisco.train(dataset="fixed", out="old", epochs=2, **settings).metrics["n_test"] == 128
-    assert "Warning: old holds a run with other photos" in said()
-
-
-def test_the_command_of_the_first_release_resumes_its_run(said):
-    a_copy_of("format-1-unfinished", fixed_photos())
-    resumed = pdisco.train(dataset="fixed", out="old", figures=False, **TINY)
-    assert "Resuming after epoch 1" in said()
-    unbroken = pdisco.train(
-        dataset="fixed", figures=False, **identity.FORMER_DEFAULTS["fast"] | TINY
-    )
-    assert resumed.history.to_numpy() == pytest.approx(unbroken.history.to_numpy(), abs=1e-2)
 
 
 @pytest.mark.parametrize("name", ["prior", "unfinished-prior"])
@@ -203,19 +152,6 @@ def test_a_run_of_the_second_release_keeps_its_defaults_and_precision(
         pdisco.train(
             dataset="mine:masked", prior="mine:prior", out="old", anchor_weight=1, **settings
         )
-
-
-def test_a_paper_run_of_the_first_release_keeps_the_backbone_of_its_day(said):
-    config = a_copy_of("format-1", "critters")
-    former = Config(recipe="paper", backbone="vit_base_patch14_reg4_dinov2.lvd142m").model_dump()
-    stored = json.loads(config.read_bytes())
-    config.write_text(json.dumps({name: former.get(name, stored[name]) for name in stored}))
-    assert pdisco.train(recipe="paper", out="old").config.backbone == former["backbone"]
-    message = said()
-    assert "finished before" in message
-    assert "made by version 1" in message
-    with pytest.raises(PdiscoError, match="backbone=vit_base"):
-        pdisco.train(recipe="paper", out="old", backbone="random/tiny")
 
 
 if __name__ == "__main__":

@@ -73,6 +73,8 @@ def test_a_run_folder_of_format_1_opens_whole():
 def test_packaged_heads_load_under_both_priors(name, classes):
     tv, concentration = pdisco.load(f"{name}-tv"), pdisco.load(f"{name}-concentration")
     assert len(pdisco.load(name).classes) == classes
-    assert pdisco.load(f"{name}-v1").backbone.name == "facebook/dinov2-small"
+    assert {(head.recipe, head.head.modulation.kind) for head in (tv, concentration)} == {
+        ("frozen", "joint")
+    }
     assert tv.classes == concentration.classes
     assert not tv.head.prototypes.equal(concentration.head.prototypes)

@@ -11,8 +11,7 @@ import pdisco
 from experiments import RESULTS, emergence
 from helpers import TINY, picture
 from pdisco import losses
-from pdisco.book import figures
-from pdisco.book import demos
+from pdisco.book import demos, figures
 
 pytestmark = pytest.mark.slow
 PRIORS = {"total variation": losses.total_variation, "concentration": losses.concentration}
