@@ -75,7 +75,7 @@ def measure(models: Mapping[str, PDiscoFormer], samples: Sequence[Sample]) -> pd
 
 def record(results: Path) -> None:
     """The gallery's model for each prior, and the packaged head of `fast`."""
-    samples = spread(pdisco.data.load("cub").test, PHOTOS)
+    samples = spread(pdisco.data.load("cub50").test, PHOTOS)
     folder = gallery.recorded_in(results)
     priors = {
         title: pdisco.load(gallery.head("cub", p, folder)) for p, title in plan.PRIORS.items()

@@ -6,7 +6,6 @@ import pandas as pd
 
 import pdisco
 from experiments import RESULTS, plan, records
-from experiments.plan import PARTS
 from pdisco import Config
 from pdisco._support import files
 from pdisco._support.progress import track
@@ -17,6 +16,7 @@ from pdisco.model import PDiscoFormer
 from pdisco.photos import flags
 from pdisco.photos.predictions import examine
 
+HEADS = {"flowers": ("flowers", 4), "birds": ("cub50", 8), "critters": ("critters", 4)}
 FLAGS_FILE = "flags.csv"
 FLAGGED_PHOTOS = 300
 KINDS = (flags.NO_OBJECT, flags.MISSING_PARTS, flags.UNLIKE)
@@ -30,9 +30,9 @@ def path_of(head: str, results: Path) -> Path:
 
 def write_heads(results: Path) -> None:
     """The defaults at 224 px, with seed 0, whatever it scored."""
-    for dataset, parts in PARTS.items():
+    for head, (dataset, parts) in HEADS.items():
         run = records.train(Config(dataset=dataset, parts=parts, **plan.AT_224)).run
-        files.write(path_of(dataset, results), weights.locate(run.folder).read_bytes())
+        files.write(path_of(head, results), weights.locate(run.folder).read_bytes())
 
 
 def load(head: str, results: Path) -> PDiscoFormer:

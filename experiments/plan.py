@@ -9,7 +9,7 @@ from experiments import RESULTS, records
 from experiments.records import Experiment
 from experiments.summaries import main_metric
 from pdisco.book.studies import LEFT_OUT, PRIOR_NAMES, RESNET
-from pdisco.config import FOR_BIRDS, PAPER, RECIPES, WITHOUT_OURS
+from pdisco.config import FOR_BIRDS, PAPER, WITHOUT_OURS
 from pdisco.engine.comparison import expand
 
 Settings = dict[str, Any]
@@ -54,14 +54,13 @@ def at_best_weights(sweep: Study, results: Path) -> list[dict[str, Levels]]:
 PRIORS = PRIOR_NAMES
 WEIGHT_OF = {"tv": "total_variation_weight", "concentration": "concentration_weight"}
 PUBLISHED_WEIGHT = {"tv": 1.0, "concentration": 1000.0}
-PARTS = {"flowers": 4, "cub": 8, "critters": 4}
 SMALL = "facebook/dinov2-with-registers-small"
 SEEDS, FEW_SEEDS, MANY_SEEDS = 5, 3, 10
 PRECISIONS = {"float32": {"mixed_precision": "no"}, "bfloat16": {"mixed_precision": "bf16"}}
 
-# What stands under the paper's name, or as k-means alone, has none of our additions.
-FROZEN, KMEANS, FAST = "frozen", "k-means alone", "fast"
-FROM_KMEANS = "fast, from k-means"
+# What stands under the paper's name, or as k-means, has none of our additions.
+FROZEN, FAST = "frozen", "fast"
+KMEANS, SMALL_KMEANS = "k-means on ViT-B", "k-means on ViT-S"
 UNTRAINED = {"prototype_start": "kmeans", "epochs": 0} | WITHOUT_OURS
 # The costly runs of `fast` on birds were made with these, and have not been repeated.
 BEFORE_THE_AXES = {"position_axes": 0, "photo_presence_weight": 3, "prototype_start": "split"}
@@ -87,8 +86,6 @@ CHANGES: dict[str, Settings] = {
     "ViT-S": {"backbone": SMALL},
     "per_part": {"modulation": "per_part"},
     "k-means start": {"prototype_start": "kmeans"},
-    # Given all of `frozen`'s settings, `fast` differs from it only in training on centre crops.
-    "no augmentation": RECIPES["frozen"] | {"recipe": "fast", "mixed_precision": "no"},
 }
 
 
@@ -96,12 +93,14 @@ CHANGES: dict[str, Settings] = {
 
 
 def _every_start(methods: Levels) -> Study:
-    """Five seeds at each K. At K=4 there are ten, and five more on a second draw of the views."""
-    study = []
-    for parts, draw, seeds in [(4, 0, MANY_SEEDS), (2, 0, SEEDS), (8, 0, SEEDS), (4, 1, SEEDS)]:
-        factors = {"parts": values("parts", parts), "draw": values("view_seed", draw)}
-        study += cross(seeds, FLOWERS, factors | {"method": methods})
-    return study
+    """Ten seeds at K=4, and five at K = 2 and 8."""
+    four = cross(MANY_SEEDS, FLOWERS, {"parts": values("parts", 4), "method": methods})
+    return four + cross(SEEDS, FLOWERS, {"parts": values("parts", 2, 8), "method": methods})
+
+
+def other_views() -> Study:
+    """The first five seeds at K=4 again, on another draw of each photo's fixed views."""
+    return cross(SEEDS, FLOWERS | {"view_seed": 1}, {"method": ANCHORED})
 
 
 def flowers() -> Study:
@@ -110,7 +109,7 @@ def flowers() -> Study:
 
 
 def birds() -> Study:
-    """K-means alone has rows on the same backbone and size in `best_birds`."""
+    """K-means has rows on the same backbone and size in `best_birds`."""
     trained = cross(2, FULL_DOSE, {"parts": BIRD_PARTS, "method": {FROZEN: {}}})
     return trained + cross(FEW_SEEDS, LARGE, {"parts": BIRD_PARTS, "method": {KMEANS: UNTRAINED}})
 
@@ -212,7 +211,7 @@ def resnet() -> Study:
 
 AS_PUBLISHED, ANCHOR = "as published", "anchor"
 ANCHORED: dict[str, Settings] = {AS_PUBLISHED: {}, ANCHOR: {"anchor_weight": 1}}
-ADDITIONS = ANCHORED | {"photo presence": {"photo_presence_weight": 3}}
+ADDITIONS = {"photo presence": {"photo_presence_weight": 3}}
 ADDITIONS |= {"split start": {"prototype_start": "split"}}
 # Under these, the three priors cover about the same area. A flower's petals lie further out.
 STRONG_ANCHOR = {"flowers": 100, "critters": 30, "cub": 30}
@@ -246,17 +245,8 @@ AT_THE_FEEDER: dict[str, Settings] = {
 }
 
 
-def _beside_kmeans(seeds: int, settings: Settings, parts: Levels) -> Study:
-    trained = cross(seeds, settings, {"parts": parts, "method": {FAST: {}}})
-    return trained + cross(FEW_SEEDS, settings, {"parts": parts, "method": {KMEANS: UNTRAINED}})
-
-
 def fast_on_flowers() -> Study:
-    return _beside_kmeans(SEEDS, {"dataset": "flowers"}, FLOWER_PARTS)
-
-
-def fast_on_critters() -> Study:
-    return _beside_kmeans(SEEDS, {"dataset": "critters"}, values("parts", 4))
+    return cross(SEEDS, {"dataset": "flowers"}, {"parts": FLOWER_PARTS})
 
 
 def frame() -> Study:
@@ -270,7 +260,7 @@ def frame() -> Study:
 
 def axes_on_birds() -> Study:
     """Birds have no such fault. What does mending it cost them?"""
-    birds = {f"CUB, K={k}": {"dataset": "cub", "parts": k} | AT_224 for k in (8, 16)}
+    birds = {f"50 species, K={k}": {"dataset": "cub50", "parts": k} | AT_224 for k in (8, 16)}
     birds["100 photos, K=8"] = HUNDRED_BIRDS
     return cross(
         SEEDS, {}, {"birds": birds, "case": {WITHOUT_AXES: BEFORE_THE_AXES, WITH_AXES: {}}}
@@ -278,20 +268,14 @@ def axes_on_birds() -> Study:
 
 
 def fast_on_birds() -> Study:
-    settings, methods = (
-        {"dataset": "cub"} | BEFORE_THE_AXES,
-        {FAST: {}, FROM_KMEANS: STARTS["k-means"]},
-    )
+    """At 448 px."""
+    settings = {"dataset": "cub50"} | BEFORE_THE_AXES
+    methods = {f"{name} start": start for name, start in STARTS.items()}
     study = cross(SEEDS, settings, {"parts": BIRD_PARTS, "method": methods})
     for parts, seeds in [(8, FEW_SEEDS), (16, 1)]:
-        untrained = {"parts": values("parts", parts), "method": {KMEANS: UNTRAINED}}
+        untrained = {"parts": values("parts", parts), "method": {SMALL_KMEANS: UNTRAINED}}
         study += cross(seeds, settings, untrained)
     return study
-
-
-def half_precision() -> Study:
-    """Where `fast` would take bfloat16 by itself, does that change its scores?"""
-    return cross(SEEDS, HUNDRED_BIRDS | BEFORE_THE_AXES, {"start": STARTS, "precision": PRECISIONS})
 
 
 def fast_priors() -> Study:
@@ -305,7 +289,7 @@ def feeder() -> Study:
 # What are the best bird parts that we can make?
 
 # `fast` on the paper's backbone and size. On birds, the loss does not tell a good start from a bad.
-LARGE: Settings = {"dataset": "cub", "backbone": PAPER["backbone"], "image_size": 518}
+LARGE: Settings = {"dataset": "cub50", "backbone": PAPER["backbone"], "image_size": 518}
 LARGE |= BEFORE_THE_AXES | {"mixed_precision": "bf16", "starts": 1}
 BEST_BIRDS = LARGE | STARTS["k-means"]
 CHOSEN, NO_LABELS = "k-means start", "k-means start, no labels"
@@ -313,7 +297,7 @@ CHOSEN, NO_LABELS = "k-means start", "k-means start, no labels"
 
 def best_birds() -> Study:
     methods = {CHOSEN: BEST_BIRDS, "split start": STARTS["split"], KMEANS: UNTRAINED}
-    study = cross(FEW_SEEDS, LARGE, {"parts": values("parts", 4, 8, 16), "method": methods})
+    study = cross(FEW_SEEDS, LARGE, {"parts": BIRD_PARTS, "method": methods})
     side = {"parts": values("parts", 16), "method": {NO_LABELS: {"classification_weight": 0}}}
     return study + cross(FEW_SEEDS, BEST_BIRDS, side)
 
@@ -337,8 +321,8 @@ def studies(results: Path = RESULTS) -> dict[str, Callable[[], Iterable[Study]]]
     """By the names that `--only` takes. A stage is planned once those before it are recorded."""
     return {
         "full_dose": lambda: [full_dose()],
-        "reproduction": lambda: [flowers(), birds()],
-        "headline": lambda: [fast_on_flowers() + frame(), fast_on_critters() + fast_priors()],
+        "reproduction": lambda: [flowers(), other_views(), birds()],
+        "headline": lambda: [fast_on_flowers() + frame(), fast_priors()],
         "axes_on_birds": lambda: [axes_on_birds()],
         "birds_448": lambda: [fast_on_birds()],
         "priors": lambda: [priors_on_flowers(), priors_on_critters(), priors_on_birds()],
@@ -350,7 +334,6 @@ def studies(results: Path = RESULTS) -> dict[str, Callable[[], Iterable[Study]]]
         "leave_one_out": lambda: [leave_one_out()],
         "resnet": lambda: [resnet()],
         "anchor": lambda: [anchored(), additions(), anchored_priors()],
-        "half_precision": lambda: [half_precision()],
         "feeder": lambda: [feeder()],
         "best_birds": lambda: [best_birds(), bird_priors()],
         "gpu": lambda: [on_a_gpu()],

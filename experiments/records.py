@@ -14,7 +14,7 @@ from experiments import RESULTS
 from pdisco import Config
 from pdisco._support import files
 from pdisco._support.progress import log, quiet
-from pdisco.engine import comparison, identity, migrations, over_seeds
+from pdisco.engine import comparison, identity, over_seeds
 from pdisco.engine.jobs import Job, Jobs
 from pdisco.engine.runs import config_from
 from pdisco.engine.training import complete
@@ -44,13 +44,8 @@ def _key(config: Config, version: int, scoring: dict[str, Any] | None) -> str:
 
 def key_of(row: Row) -> str:
     config, version = config_from(row["settings"]), row.get("method_version", 1)
-    if config.recipe == "fast" and version < 3:
-        # A row lists every setting, and for those, version 3 gives the same numbers.
-        if version == 1:
-            config = config.replace(
-                mixed_precision=migrations.settings(row["settings"])["precision"]
-            )
-        version = 3
+    if (config.recipe, version) == ("fast", 2):
+        version = 3  # It changed only defaults, and a row lists every setting.
     return _key(config, version, row["scoring"])
 
 

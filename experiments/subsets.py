@@ -15,20 +15,20 @@ CLASSES, PHOTOS_EACH = 5, 20
 
 
 def ten_of_each_bird() -> Dataset:
-    """CUB's whole test split, but only the first ten training photos of each class."""
-    cub = pdisco.data.load("cub")
+    """The whole test split of `cub50`, but only the first ten training photos of each class."""
+    cub = pdisco.data.load("cub50")
     by_class = ([s for s in cub.train if s.label == label] for label in range(len(cub.classes)))
     train = [sample for group in by_class for sample in group[:10]]
     return replace(cub, name="ten of each bird", train=train)
 
 
 def birds_for_two_cores() -> Dataset:
-    """All of CUB's training photos, and fewer centre crops to compute for the scores.
+    """All the training photos of `cub50`, and fewer centre crops to compute for the scores.
 
     Every fourth test photo is scored. The keypoint error's map is fitted on the training photos
     whose crops the flags need anyway, as the others' keypoints are hidden.
     """
-    cub = pdisco.data.load("cub")
+    cub = pdisco.data.load("cub50")
     fitted = set(training_stats.photos_for("frozen", cub.train))
 
     def hidden(sample: Sample) -> Sample:
@@ -49,7 +49,7 @@ def hundred_birds() -> Dataset:
 
     The other training photos of those classes are its validation split.
     """
-    cub = pdisco.data.load("cub")
+    cub = pdisco.data.load("cub50")
     labels = [i for i, name in enumerate(cub.classes) if "Flycatcher" in name][:CLASSES]
 
     def by_class(samples: list[Sample]) -> list[list[Sample]]:

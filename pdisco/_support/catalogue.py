@@ -32,6 +32,9 @@ class Entry(NamedTuple):
 OXFORD = "https://www.robots.ox.ac.uk/~vgg/data/flowers/102"
 CALTECH = "https://data.caltech.edu/records/65de6-vp158/files"
 PARTIMAGENET = "https://huggingface.co/datasets/turkeyju/PartImageNet"
+CUB = Remote(
+    f"{CALTECH}/CUB_200_2011.tgz?download=1", "97eceeb196236b17998738112f37df78", "CUB_200_2011"
+)
 
 CATALOGUE = {
     "critters": Entry("critters:read"),
@@ -49,18 +52,8 @@ CATALOGUE = {
             ]
         ),
     ),
-    "cub": Entry(
-        "birds:read",
-        "CUB_200_2011",
-        remotes=(
-            Remote(
-                f"{CALTECH}/CUB_200_2011.tgz?download=1",
-                "97eceeb196236b17998738112f37df78",
-                "CUB_200_2011",
-            ),
-        ),
-        birds=True,
-    ),
+    "cub": Entry("birds:read", "CUB_200_2011", remotes=(CUB,), birds=True),
+    "cub50": Entry("birds:read_first_50", "CUB_200_2011", remotes=(CUB,), birds=True),
     "nabirds": Entry(
         "birds:read", "nabirds", by_hand="https://dl.allaboutbirds.org/nabirds", birds=True
     ),

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 from pdisco._support.errors import PdiscoError
@@ -63,3 +64,10 @@ def read(name: str, root: Path) -> Dataset:
         if f"left {limb}" in points
     }
     return Dataset(name, classes, train, [], test, pairs=pairs)
+
+
+def read_first_50(name: str, root: Path) -> Dataset:
+    """CUB's first 50 species, on which the book's birds are trained and scored."""
+    cub = read(name, root)
+    few = cub.with_samples(lambda samples: [sample for sample in samples if sample.label < 50])
+    return replace(few, classes=cub.classes[:50])
