@@ -40,8 +40,7 @@ book-with-photos: $(READY)
 
 # JupyterLab saves outputs, and with them data set photos, so it gets a copy that git ignores.
 lab: $(READY)
-	test -e notebooks/my-explorer.ipynb || $(RUN) jupytext --quiet --to ipynb \
-		--update-metadata '{"jupytext": null}' -o notebooks/my-explorer.ipynb notebooks/explore.py
+	$(RUN) python -m book.lab
 	$(RUN) jupyter lab notebooks/my-explorer.ipynb
 
 # One way only: `jupytext --sync` goes by modification time, and can erase an edit.

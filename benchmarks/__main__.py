@@ -65,7 +65,6 @@ def fast() -> list[Row]:
     few, many = alone(probes.first_run, FEW), alone(probes.first_run, MANY)
     views, step = alone(probes.extraction, FAST), alone(probes.paper_steps, FAST.backbone, 4, 50)
     k4, k50 = (alone(probes.paper_steps, FAST.backbone, k)["memory"] for k in (4, 50))
-    large = alone(probes.large_photo)
     paper, warm = step["k4"] * MANY * PAPER.epochs, many["seconds"]
     cold = warm + views["ours"] * MANY * FAST.views
     half = []
@@ -81,7 +80,6 @@ def fast() -> list[Row]:
         ratio("The same: peak memory, empty cache", many["memory"], few["memory"], "GB"),
         ratio("A `paper` step, K=50 over K=4", step["k50"], step["k4"], "s a photo"),
         ratio("The same: peak memory", k50, k4, "GB"),
-        ratio("Refining a 12-megapixel photo", large["refined"], large["plain"], "s"),
     ]
 
 

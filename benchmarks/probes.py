@@ -19,9 +19,7 @@ import torch
 
 import pdisco
 from pdisco import Config
-from pdisco.book.explorer import EXAMPLE_PHOTO
 from pdisco.data import Dataset
-from pdisco.data.images import open_photo
 from pdisco.engine import backbones, hardware, restarts, runs, together
 from pdisco.engine.batches import AugmentedPhotos, TrainingData, plan_epoch
 from pdisco.engine.cache import FeatureCache
@@ -157,22 +155,6 @@ def extraction(config: Config) -> dict[str, float]:
         kinds["bfloat16"] = lambda: ours(bfloat16=True)
     rounds = [{name: measure() for name, measure in kinds.items()} for _ in range(ROUNDS)]
     return {name: median(r[name] for r in rounds) for name in kinds} | {"memory": peak_gigabytes()}
-
-
-def large_photo() -> dict[str, float]:
-    """Seconds for `predict` on 12 megapixels, plain and refined in turns.
-
-    The flower lies small on a larger picture, so that refining needs its second pass.
-    """
-    model, photo = pdisco.load("flowers"), open_photo(EXAMPLE_PHOTO)
-    large = photo.crop((0, 0, 100, 75)).resize((4000, 3000))
-    large.paste(photo.resize((2400, 1600)), (800, 700))
-    with TemporaryDirectory() as folder:
-        large.save(path := Path(folder, "large.jpg"), quality=92)
-        predict = partial(pdisco.predict, model, path, Path(folder, "out"), device="cpu")
-        kinds = {"plain": predict, "refined": partial(predict, refine=True)}
-        rounds = [{name: _seconds(work) for name, work in kinds.items()} for _ in range(ROUNDS)]
-    return {name: median(r[name] for r in rounds) for name in kinds}
 
 
 def paper_steps(backbone: str, *parts: int) -> dict[str, float]:

@@ -7,6 +7,7 @@ import re
 import textwrap
 from pathlib import Path
 
+from book import source
 from experiments import headline, published
 from pdisco.config import LOSSES, RECIPES, Config, choices
 
@@ -42,7 +43,16 @@ def current() -> dict[Path, str]:
         ("README.md", between.format("time"), f"{textwrap.fill(headline.main_command(), 100)}\n"),
         ("README.md", between.format("findings"), f"\n{headline.for_the_readme()}\n\n"),
         ("notebooks/train.py", "(# The losses\n).*?(prior_weight)", f"{loss_parameters()}\n"),
+        ("README.md", "(```bash\n).*?(make install)", source.clone_command()),
+        (
+            "notebooks/intro.py",
+            "(# ```bash\n).*?(# make install)",
+            textwrap.indent(source.clone_command(), "# "),
+        ),
     ]
+    before_the_title = r"(\n# ---\n\n).*?(# %% \[markdown])"
+    for script in sorted(ROOT.glob("notebooks/*.py")):
+        places.append((f"notebooks/{script.name}", before_the_title, source.set_up_cell()))
     texts: dict[Path, str] = {}
     for name, pattern, new in places:
         text = texts.get(ROOT / name) or (ROOT / name).read_text("utf-8")

@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw
 from torch import Tensor
 
 import pdisco
-from experiments import RESULTS, gallery, packaged, plan
+from experiments import RESULTS, gallery, plan
 from pdisco._support import files
 from pdisco._support.progress import track
 from pdisco.data import Sample, spread, views
@@ -74,14 +74,13 @@ def measure(models: Mapping[str, PDiscoFormer], samples: Sequence[Sample]) -> pd
 
 
 def record(results: Path) -> None:
-    """The gallery's model for each prior, and the packaged head of `fast`."""
+    """The gallery's model for each prior."""
     samples = spread(pdisco.data.load("cub50").test, PHOTOS)
     folder = gallery.recorded_in(results)
     priors = {
         title: pdisco.load(gallery.head("cub", p, folder)) for p, title in plan.PRIORS.items()
     }
-    ours = {plan.FAST: packaged.load("birds", results)}
-    table = pd.concat(measure(models, samples) for models in (priors, ours))
+    table = measure(priors, samples)
     files.write(results / FILE, table.assign(commit=commit()).to_csv())
 
 

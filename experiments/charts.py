@@ -1,6 +1,6 @@
 """Charts of recorded rows. A dot is a seed; an open marker is a mean, with its 95% interval."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
@@ -8,75 +8,55 @@ import seaborn as sns
 from matplotlib.figure import Figure
 
 from experiments.plan import ANCHORED, PRIORS
-from experiments.summaries import NAMES, interval, measured
+from experiments.summaries import NAMES, interval
 from pdisco.engine.palette import COLOURS
 
 HUES = dict(zip(PRIORS.values(), COLOURS, strict=False))
 HUES |= dict(zip(ANCHORED, (COLOURS[6], COLOURS[5]), strict=True))
 MARKERS = "os^Dv"
 DOTS = "A dot is a seed; an open marker is their mean, with its 95% interval."
-FIRST_OF_THREE = -0.8 / 3  # How far from its line `seeds` draws the first of three hues.
 BANDS = "A dot is a seed; a band is the 95% interval of their mean."
 
-# A panel's title, with its rows and their metric.
-Panels = Mapping[str, tuple[pd.DataFrame, str]]
 
-
-def by_metric(rows: pd.DataFrame, metrics: Sequence[str]) -> Panels:
-    return {NAMES.get(metric, metric): (rows, metric) for metric in measured(rows, metrics)}
-
-
-def _figure(panels: Panels, height: float, **options: Any) -> tuple[Figure, Any]:
-    """Panels lie one above the other, so that their text can be read on a phone."""
-    figure = Figure((4.6, height * len(panels)), layout="constrained")
-    return figure, figure.subplots(len(panels), squeeze=False, **options)[:, 0]
-
-
-def _one_legend(figure: Figure, columns: int = 2) -> Figure:
+def _with_legend_below(figure: Figure) -> Figure:
     handles, labels = figure.axes[0].get_legend_handles_labels()
-    for axes in figure.axes:
-        axes.legend([], [], frameon=False).remove()
+    figure.axes[0].legend([], []).remove()
     if labels:
-        figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)
+        figure.legend(handles, labels, loc="outside lower center", ncols=2, frameon=False)
     return figure
 
 
-def seeds(panels: Panels, y: str, hue: str | None = None, difference: bool = False) -> Figure:
+def seeds(
+    rows: pd.DataFrame, metric: str, y: str, hue: str | None = None, difference: bool = False
+) -> Figure:
     """A line of points for each value of `y` and `hue`; for differences, a rule at zero."""
-    first = next(iter(panels.values()))[0]
-    hues = list(first[hue].unique()) if hue else []
-    height = 1.3 + first[y].nunique() * (0.1 + 0.24 * max(len(hues), 1))
-    figure, all_axes = _figure(panels, height, sharey=True)
-    for axes, (title, (rows, metric)) in zip(all_axes, panels.items(), strict=True):
-        what = {"data": rows, "x": metric, "y": y, "orient": "y", "ax": axes}
-        what |= {"hue": hue, "hue_order": hues, "palette": HUES} if hue else {"color": COLOURS[5]}
-        apart = 0.8 - 0.8 / len(hues) if hues else 0  # Where stripplot puts the same hue.
-        dots = {"size": 4.5, "edgecolor": "black", "linewidth": 0.6, "zorder": 3}
-        sns.stripplot(**what, **dots, dodge=True, jitter=False, legend=False)
-        markers = [MARKERS[[*HUES].index(name) % 3] for name in hues] or MARKERS[0]
-        for line in range(0, rows[y].nunique(), 2):
-            axes.axhspan(line - 0.5, line + 0.5, color="0.95", linewidth=0, zorder=-1)
-        look = {"linestyle": "none", "markers": markers, "markersize": 9, "linewidth": 1}
-        look["markerfacecolor"] = "none"
-        sns.pointplot(**what, **look, dodge=apart or False, errorbar=interval)
-        name = NAMES.get(metric, metric)
-        axes.set_ylabel("K" if y == "parts" else y)
-        axes.set(title="" if title == name else title, xlabel=f"Δ {name}" if difference else name)
-        if difference:
-            axes.axvline(0, color="grey", linewidth=0.8, zorder=0)
-    return _one_legend(figure)
+    hues = list(rows[hue].unique()) if hue else []
+    height = 1.3 + rows[y].nunique() * (0.1 + 0.24 * max(len(hues), 1))
+    figure = Figure((4.6, height), layout="constrained")
+    axes = figure.subplots()
+    what = {"data": rows, "x": metric, "y": y, "orient": "y", "ax": axes}
+    what |= {"hue": hue, "hue_order": hues, "palette": HUES} if hue else {"color": COLOURS[5]}
+    apart = 0.8 - 0.8 / len(hues) if hues else 0  # Where stripplot puts the same hue.
+    dots = {"size": 4.5, "edgecolor": "black", "linewidth": 0.6, "zorder": 3}
+    sns.stripplot(**what, **dots, dodge=True, jitter=False, legend=False)
+    markers = [MARKERS[[*HUES].index(name) % 3] for name in hues] or MARKERS[0]
+    for line in range(0, rows[y].nunique(), 2):
+        axes.axhspan(line - 0.5, line + 0.5, color="0.95", linewidth=0, zorder=-1)
+    look = {"linestyle": "none", "markers": markers, "markersize": 9, "linewidth": 1}
+    sns.pointplot(**what, **look, markerfacecolor="none", dodge=apart or False, errorbar=interval)
+    axes.set_xlabel(f"change in {NAMES[metric]} (points)" if difference else f"{NAMES[metric]} (%)")
+    axes.set_ylabel("K" if y == "parts" else y)
+    if difference:
+        axes.axvline(0, color="grey", linewidth=0.8, zorder=0)
+    return _with_legend_below(figure)
 
 
-def with_published(figure: Figure, marks: Mapping[str, pd.Series], shift: float = 0) -> Figure:
-    """Add single figures, indexed by their line's label, to the first panel of `seeds`."""
+def with_published(figure: Figure, scores: pd.Series) -> Figure:
+    """Add the paper's figures, indexed by their line's label, to a chart of `seeds`."""
     axes = figure.axes[0]
     lines = [label.get_text() for label in axes.get_yticklabels()]
-    places = [line + shift for line in range(len(lines))]
-    for (name, scores), marker in zip(marks.items(), "*x", strict=False):
-        across = scores.rename(index=str).reindex(lines)
-        axes.scatter(across, places, 60, COLOURS[6], marker=marker, label=name, zorder=4)
-    figure.legends.clear()
-    return _one_legend(figure)
+    axes.scatter(scores[lines], range(len(lines)), 60, COLOURS[6], "*", label="paper", zorder=4)
+    return _with_legend_below(figure)
 
 
 def beside_published(ours: pd.DataFrame, marks: Mapping[str, pd.DataFrame], metric: str) -> Figure:
@@ -85,7 +65,7 @@ def beside_published(ours: pd.DataFrame, marks: Mapping[str, pd.DataFrame], metr
     axes, parts = figure.subplots(), sorted(ours.parts.unique())
     in_order = ours.groupby("parts").cumcount() / ours.groupby("parts").seed.transform("size")
     across = ours.parts.map(parts.index) - 0.35 + 0.35 * in_order
-    axes.scatter(across, ours[metric], s=28, color=COLOURS[5], label="ours, a seed")
+    axes.scatter(across, ours[metric], s=28, color=COLOURS[5], label="frozen, a seed")
     for i, (name, table) in enumerate(marks.items()):
         look: dict[str, Any] = {
             "marker": MARKERS[i + 1],
@@ -95,7 +75,7 @@ def beside_published(ours: pd.DataFrame, marks: Mapping[str, pd.DataFrame], metr
         places = [k + 0.12 + 0.1 * i for k in range(len(parts))]
         axes.scatter(places, table[metric][parts], s=55, linewidth=1.5, label=name, **look)
     axes.set_xticks(range(len(parts)), [f"K={k}" for k in parts])
-    axes.set_ylabel(NAMES[metric])
+    axes.set_ylabel(f"{NAMES[metric]} (%)")
     figure.legend(loc="outside lower center", ncols=2, frameon=False)
     return figure
 
@@ -106,7 +86,7 @@ def loss_and_score(rows: pd.DataFrame) -> Figure:
     points = rows.assign(K=rows.parts.astype(str))
     what = {"x": "loss", "y": "foreground_iou", "hue": "K", "style": "K"}
     axes = sns.scatterplot(points, **what, s=60, ax=figure.subplots())
-    axes.set(xlabel="training loss in the last epoch", ylabel=NAMES["foreground_iou"])
+    axes.set(xlabel="training loss in the last epoch", ylabel="foreground IoU (%)")
     sns.move_legend(axes, "upper left", bbox_to_anchor=(1, 1), frameon=False)
     return figure
 
@@ -117,7 +97,7 @@ def sweep(rows: pd.DataFrame) -> Figure:
     axes = figure.subplots()
     sns.lineplot(**what, style="prior", markers=True, markersize=9, errorbar=interval, ax=axes)
     sns.scatterplot(**what, s=12, alpha=0.6, legend=False, ax=axes)
-    axes.set(xscale="log", ylabel=NAMES["foreground_iou"])
+    axes.set(xscale="log", ylabel="foreground IoU (%)")
     axes.set_xlabel("weight, as a multiple of the published one")
     axes.xaxis.set_major_formatter("{x:g}")
-    return _one_legend(figure)
+    return _with_legend_below(figure)

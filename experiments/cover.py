@@ -6,11 +6,11 @@ from PIL import Image
 
 import pdisco
 from experiments import packaged
+from pdisco.book import figures
+from pdisco.book.explorer import EXAMPLE_PHOTO
 from pdisco.data import views
 from pdisco.data.images import open_photo
-from pdisco.book import figures
 from pdisco.engine import palette
-from pdisco.book.explorer import EXAMPLE_PHOTO
 from pdisco.photos import refine
 
 

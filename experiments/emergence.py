@@ -132,8 +132,8 @@ def player() -> HTML:
             runs[name] = {
                 "sheet": _address(Image.fromarray(sheet), "png"),
                 "losses": {loss.replace("_", " "): v for loss, v in run["losses"].items()},
-                "score": f"This run ends with a foreground IoU of {metrics['foreground_iou']:.0f} "
-                f"and a top-1 of {metrics['top1']:.1f}, on {metrics['n_test']:,} unseen photos.",
+                "score": f"This run ends with a foreground IoU of {metrics['foreground_iou']:.0f}% "
+                f"and a top-1 of {metrics['top1']:.1f}%, on {metrics['n_test']:,} unseen photos.",
             }
         grey = [_address(photo.convert("L"), "jpeg") for photo in photos(dataset)]
         colours = palette.colours(run["maps"].shape[2] - 1).tolist()

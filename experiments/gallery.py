@@ -47,7 +47,7 @@ MODELS["feeder"] = {
 }
 MODELS["birds"] = {
     "kmeans": ("k-means, K=8", plan.BEST_BIRDS | plan.UNTRAINED | {"parts": 8}),
-    **{str(k): (f"ours, K={k}", plan.BEST_BIRDS | {"parts": k}) for k in (8, 16)},
+    **{str(k): (f"fast, K={k}", plan.BEST_BIRDS | {"parts": k}) for k in (8, 16)},
 }
 # The galleries that show another's photos.
 PHOTOS_OF = {"seeds": "flowers", "birds": "cub"}
@@ -185,7 +185,7 @@ def draw(name: str, results: Path = RESULTS, only: str | None = None) -> Figure:
     models = {title: readings(name, key, results) for key, (title, _) in MODELS[name].items()}
     if name == "seeds":
         models = {"seed 0": readings("flowers", "tv", results)} | models
-    if name in PHOTOS_OF:
+    if name in PHOTOS_OF:  # Another model's worst photo is not these models' worst.
         reasons = dict.fromkeys(reasons, "")
 
     def picture(photo: str, reading: Reading) -> Image.Image:
@@ -200,7 +200,7 @@ def draw(name: str, results: Path = RESULTS, only: str | None = None) -> Figure:
         return figures.grid([row], ["photo", *rows])
     if len(found) == len(reasons):
         rows = {"photo": [photo.resize(side) for photo in found.values()]} | rows
-    titles = [reason for reason in reasons.values() if reason]
+    titles = [reason if reason == "worst" else "" for reason in reasons.values()]
     parts = max(len(r.logits) - 1 for read in models.values() for r in read.values())
     return figures.grid(list(rows.values()), titles, list(rows), parts)
 
@@ -239,4 +239,4 @@ def credit(name: str) -> str:
             f"We may not pass on the photos of {dataset}, so their parts stand alone on black. "
             "`make book-with-photos` builds the book with them."
         )
-    return text.strip().replace("`", "")
+    return text.strip()

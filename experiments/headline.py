@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import pandas as pd
 
 from experiments import RESULTS, plan, published, records
-from experiments.plan import ANCHOR, AS_PUBLISHED, FAST, FROZEN, KMEANS, PRIORS
+from experiments.plan import ANCHOR, AS_PUBLISHED, FROZEN, KMEANS, PRIORS
 from experiments.summaries import summary, where
 
 # A run below this has lost the outer petals, or taken the leaves.
@@ -23,77 +23,53 @@ def main_command() -> str:
     )
 
 
-def published_recipe() -> pd.DataFrame:
-    """Its runs at K=4 on both draws of the views, with and without the anchor."""
-    return where(records.table(plan.anchored()), parts=4)
+def _iou_at_four_parts(study: plan.Study, **labels: str) -> pd.Series:
+    return where(records.table(study), parts=4, **labels).foreground_iou
+
+
+BEFORE_THE_FINDINGS = (
+    "We trained the paper's model on Oxford Flowers, with four parts. The score is *IoU*: how well "
+    "the parts together overlap the true flower, from 0 to 100%. To fit a laptop, our runs do not "
+    "train the backbone, and augment each photo once where the paper does so in every step."
+)
 
 
 def findings() -> dict[str, str]:
     """By the chapter that has the evidence."""
-    runs, paper = published_recipe(), published.scores("flowers").foreground_iou[4]
-    before, after = (where(runs, method=m).foreground_iou for m in (AS_PUBLISHED, ANCHOR))
-    iou = where(records.table(plan.priors_on_flowers()), parts=4).groupby("prior").foreground_iou
-    tv, concentration, _ = iou.mean()[list(PRIORS.values())]
+    paper = published.scores("flowers").foreground_iou[4]
+    before, after = (_iou_at_four_parts(plan.anchored(), method=m) for m in (AS_PUBLISHED, ANCHOR))
+    tv, concentration, none = (
+        _iou_at_four_parts(plan.priors_on_flowers(), prior=prior).mean()
+        for prior in PRIORS.values()
+    )
     return {
-        "results": "**With a frozen backbone and fixed views, the paper reproduces, but not every "
-        "time.** Our best run of that training "
-        f"has a foreground IoU of {before.max():.1f}, against the published {paper:.1f}, but "
-        f"{(before < POOR_IOU).sum()} runs of {len(before)} stay below {POOR_IOU}.",
-        "ablation": "**Total variation beats concentration** as the prior on a part's shape, by "
-        f"{tv:.0f} to {concentration:.0f} at their published weights. With tuned weights they tie.",
-        "anchor": "**It fails because no loss says where the object ends, and one loss of ours "
-        f"mends that.** With this *anchor*, the worst of the same runs has {after.min():.0f}.",
+        "results": "**With that frozen backbone and those fixed views, the paper reproduces, but "
+        f"not every time.** The best of {len(before)} runs has an IoU of {before.max():.0f}%, "
+        f"against the published {paper:.0f}%, but {(before < POOR_IOU).sum()} stay below "
+        f"{POOR_IOU}%. The paper's full recipe, which we have not run, may not fail so.",
+        "ablation": "**Total variation beats concentration, and is no better than neither.** The "
+        f"mean IoU is {tv:.0f}% with total variation, {concentration:.0f}% with concentration, and "
+        f"{none:.0f}% without them. With tuned weights, the two tie.",
+        "anchor": "**Runs fail because no loss says where the object ends.** We add one that does, "
+        f"the *anchor*, and the worst of the same runs then has {after.min():.0f}%. Our default "
+        "recipe, `fast`, has it too. It fixes the outline, so that score does not test the paper.",
     }
-
-
-def table() -> pd.DataFrame:
-    """Foreground IoU on Flowers at K=4."""
-    runs, fast = published_recipe(), where(records.table(plan.fast_on_flowers()), parts=4)
-    ours = {
-        "the paper's training, run by us": where(runs, method=AS_PUBLISHED),
-        "the same with our anchor": where(runs, method=ANCHOR),
-        "`fast`, our default": where(fast, method=FAST),
-    }
-    lines = {}
-    for how, method in [("in full", published.TABLE_1), ("frozen", published.TABLE_C)]:
-        theirs = published.scores("flowers", method).foreground_iou[4]
-        lines[f"the paper's figure, {how}"] = f"{theirs:.1f}", "", "1"
-    for name, rows in ours.items():
-        iou = rows.foreground_iou
-        lines[name] = f"{iou.mean():.1f}", f"{iou.min():.1f}", str(len(iou))
-    return pd.DataFrame(lines, ["Mean", "Worst", "Runs"]).T.rename_axis("Foreground IoU")
-
-
-ABOUT_THE_TABLE = (
-    "*Foreground IoU* is how well four parts together overlap the true flower, from 0 to 100, over "
-    "the whole test split. Our runs of the paper's training freeze the backbone, and augment each "
-    "photo once, not in every step. The paper's full recipe may not fail as they do. In the last "
-    "two rows, the outline is the work of our additions, and no evidence for the paper."
-)
-
-
-def as_markdown(rows: pd.DataFrame) -> str:
-    lines = [[rows.index.name, *rows], ["---"] * (1 + rows.shape[1]), *rows.itertuples()]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def for_the_readme() -> str:
     points = [
         textwrap.fill(f"- {text}", 100, subsequent_indent="  ") for text in findings().values()
     ]
-    return "\n\n".join(
-        ["\n".join(points), as_markdown(table()), textwrap.fill(ABOUT_THE_TABLE, 100)]
-    )
+    return "\n".join([textwrap.fill(BEFORE_THE_FINDINGS, 100), "", *points])
 
 
-def reproduction_table(metric: str) -> pd.DataFrame:
-    """A column for each K; a row for our mean, our median, each published figure and k-means."""
-    rows = records.table(plan.flowers())
+def reproduction_table() -> pd.DataFrame:
+    """A column for each K; rows for our runs of `frozen`, each published figure and k-means."""
+    rows, metric = records.table(plan.flowers()), "foreground_iou"
     ours = where(rows, method=FROZEN).groupby("parts")[metric]
     lines = {
-        "ours, mean ± sd": ours.agg(lambda seeds: f"{seeds.mean():.1f} ± {seeds.std():.1f}"),
-        "ours, median": ours.median(),
-        f"our runs below {POOR_IOU}": ours.agg(lambda x: f"{(x < POOR_IOU).sum()} of {len(x)}"),
+        "frozen, run here": ours.agg(lambda seeds: f"{seeds.mean():.1f} ± {seeds.std():.1f}"),
+        f"its runs below {POOR_IOU}%": ours.agg(lambda x: f"{(x < POOR_IOU).sum()} of {len(x)}"),
         "paper, frozen (Table C)": published.scores("flowers", published.TABLE_C)[metric],
         "paper, in full (Table 1)": published.scores("flowers")[metric],
         KMEANS: where(rows, method=KMEANS).groupby("parts")[metric].mean(),
@@ -105,8 +81,8 @@ def reproduction_table(metric: str) -> pd.DataFrame:
 def birds_beside_published(
     metrics: Sequence[str], ours: pd.DataFrame, sources: Mapping[str, str] = published.SOURCES
 ) -> pd.DataFrame:
-    """Every row says how many classes it is for."""
-    ours = ours.assign(method=ours.method + ours.classes.map(" ({} classes)".format))
+    """Every row says how many species it is for."""
+    ours = ours.assign(method=ours.method + ours.classes.map(" ({})".format))
     theirs = pd.concat(
         published.scores("cub", method).assign(method=f"{name} (200)")
         for name, method in sources.items()

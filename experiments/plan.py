@@ -7,7 +7,6 @@ from typing import Any
 
 from experiments import RESULTS, records
 from experiments.records import Experiment
-from experiments.summaries import main_metric
 from pdisco.book.studies import LEFT_OUT, PRIOR_NAMES, RESNET
 from pdisco.config import FOR_BIRDS, PAPER, WITHOUT_OURS
 from pdisco.engine.comparison import expand
@@ -47,7 +46,7 @@ def at_best_weights(sweep: Study, results: Path) -> list[dict[str, Levels]]:
     rows = records.table(sweep, results)
     if len(rows) < len(sweep):
         return []
-    means = rows.groupby(["prior", "factor"])[main_metric(rows)].mean()
+    means = rows.groupby(["prior", "factor"]).foreground_iou.mean()
     return [weighted(prior, float(means[PRIORS[prior]].idxmax())) for prior in WEIGHT_OF]
 
 
@@ -100,7 +99,7 @@ def _every_start(methods: Levels) -> Study:
 
 def other_views() -> Study:
     """The first five seeds at K=4 again, on another draw of each photo's fixed views."""
-    return cross(SEEDS, FLOWERS | {"view_seed": 1}, {"method": ANCHORED})
+    return cross(SEEDS, FLOWERS | {"view_seed": 1}, {"method": {AS_PUBLISHED: {}}})
 
 
 def flowers() -> Study:
@@ -211,23 +210,12 @@ def resnet() -> Study:
 
 AS_PUBLISHED, ANCHOR = "as published", "anchor"
 ANCHORED: dict[str, Settings] = {AS_PUBLISHED: {}, ANCHOR: {"anchor_weight": 1}}
-ADDITIONS = {"photo presence": {"photo_presence_weight": 3}}
-ADDITIONS |= {"split start": {"prototype_start": "split"}}
-# Under these, the three priors cover about the same area. A flower's petals lie further out.
-STRONG_ANCHOR = {"flowers": 100, "critters": 30, "cub": 30}
-ANCHORS = {name: values("anchor_weight", 1, weight) for name, weight in STRONG_ANCHOR.items()}
+# Under these weights of the anchor, the three priors cover about the same area.
+STRONG_ANCHOR = {"critters": 30, "cub": 30}
 
 
 def anchored() -> Study:
     return _every_start(ANCHORED)
-
-
-def additions() -> Study:
-    return cross(SEEDS, FLOWERS, {"addition": ADDITIONS})
-
-
-def anchored_priors() -> Study:
-    return cross(SEEDS, FLOWERS, {"anchor": ANCHORS["flowers"], "prior": priors()})
 
 
 # How good is `fast`?
@@ -279,11 +267,8 @@ def fast_on_birds() -> Study:
 
 
 def fast_priors() -> Study:
-    return cross(SEEDS, {"dataset": "critters"}, {"anchor": ANCHORS["critters"], "prior": priors()})
-
-
-def feeder() -> Study:
-    return cross(FEW_SEEDS, FEEDER, {"method": AT_THE_FEEDER})
+    weights = values("anchor_weight", 1, STRONG_ANCHOR["critters"])
+    return cross(SEEDS, {"dataset": "critters"}, {"anchor": weights, "prior": priors()})
 
 
 # What are the best bird parts that we can make?
@@ -333,8 +318,7 @@ def studies(results: Path = RESULTS) -> dict[str, Callable[[], Iterable[Study]]]
         "dependence": lambda: [dependence()],
         "leave_one_out": lambda: [leave_one_out()],
         "resnet": lambda: [resnet()],
-        "anchor": lambda: [anchored(), additions(), anchored_priors()],
-        "feeder": lambda: [feeder()],
+        "anchor": lambda: [anchored()],
         "best_birds": lambda: [best_birds(), bird_priors()],
         "gpu": lambda: [on_a_gpu()],
         "paper_recipe": lambda: paper_recipe(results),

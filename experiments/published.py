@@ -59,21 +59,22 @@ def table_2(metrics: list[str]) -> pd.DataFrame:
     return table.loc[list(names), metrics].rename(index=names)
 
 
-def command(settings: dict[str, Any]) -> str:
-    flags = (f"--{name.replace('_', '-')} {str(value).lower()}" for name, value in settings.items())
-    return f"pdisco train {' '.join(flags)}"
+def flags(settings: dict[str, Any]) -> str:
+    return " ".join(f"--{k.replace('_', '-')} {str(v).lower()}" for k, v in settings.items())
 
 
 def markdown() -> str:
-    """A block of commands for each source, each under the figures to expect."""
-    blocks: dict[str, list[str]] = {}
+    """A table for each source: the flags that a row adds to the common command, and its figures."""
+    metrics = ["top1", "nmi", "ari", "keypoint_error", "foreground_iou"]
+    tables: dict[str, list[str]] = {}
     for row, settings in sorted(rows(), key=lambda pair: pair[0].dataset):
-        figures = [
-            f"{text} {getattr(row, m):.1f}" for m, text in NAMES.items() if getattr(row, m, -1) >= 0
-        ]
-        comment = f"# {row.method}: {', '.join(figures)}"
-        blocks.setdefault(row.source, []).append(f"{comment}\n{command(settings)}\n")
+        common = {"recipe", "dataset", "parts", *AS_ON_FOUR_GPUS}
+        more = flags({name: value for name, value in settings.items() if name not in common})
+        scores = [f"{NAMES[m]} {getattr(row, m):.1f}" for m in metrics if pd.notna(getattr(row, m))]
+        cells = [f"`{row.dataset}`", str(row.parts), more and f"`{more}`", ", ".join(scores)]
+        tables.setdefault(row.source, []).append(f"| {' | '.join(cells)} |\n")
+    header = "| Data set | K | Further flags | Published |\n| --- | --- | --- | --- |\n"
     return "\n".join(
-        f"### {source[0].upper()}{source[1:]}\n\n```bash\n{''.join(lines)}```\n"
-        for source, lines in blocks.items()
+        f"### {source[0].upper()}{source[1:]}\n\n{header}{''.join(lines)}"
+        for source, lines in tables.items()
     )

@@ -13,10 +13,12 @@
 # # Watching parts emerge
 #
 # So far we have met the losses one at a time, on maps that we drew. Now they act together, and from
-# nothing. The prototypes start at random, and the rest is the paper's setting too:
-# its backbone (frozen), augmentation, weights and schedule. That is
-# [`recipe=frozen`](../book/manual/reproduce.md), here with four parts, and one cached pair of views
-# for each photo.
+# nothing. The prototypes start at random, and there are four parts.
+#
+# A *recipe* is a named set of training settings. These runs use `frozen`, which has the paper's
+# backbone, weights and schedule, with two shortcuts. The backbone is not trained. And each photo
+# keeps one pair of *views*, that is, randomly cropped and warped copies, where the paper draws a
+# new pair in every step.
 #
 # <p class="for-the-notebook">This reads recorded runs, so run it in a clone of pdisco.</p>
 
@@ -64,13 +66,15 @@ figures.show(
 
 
 def iou(run, dataset="flowers"):
-    return f"{emergence.read(dataset, run)['metrics']['foreground_iou']:.0f}"
+    return f"{emergence.read(dataset, run)['metrics']['foreground_iou']:.0f}%"
 
 
 tell(f"""This is the paper's claim at a glance. **Total variation** lets a part be a ring of petals,
-and ends with a foreground IoU of {iou("every loss")} on the validation photos. **Concentration**
+and ends with a foreground IoU of {iou("every loss")}: that is the overlap of all the parts with the
+true flower, on validation photos. **Concentration**
 squeezes every part into the heart, and ends at {iou("concentration as the prior")}. With **no
-prior**, two parts spread over the leaves, for an IoU of {iou("no prior")}. That is one seed:
+prior**, two parts spread over the leaves, for an IoU of {iou("no prior")}. That is one *seed*,
+or random start:
 [the ablation](ablation.ipynb) has more, and they do not all agree.""")
 
 # %% [markdown]
@@ -114,10 +118,11 @@ figures.show(
 tell(f"""Total variation makes one part of the two wings, which concentration never finds. But it
 leaves the head and the body to the background, and its IoU of {iou("every loss", "critters")} is
 below the {iou("no prior", "critters")} of no prior. The class labels are not the cause: without
-them the run ends alike, at {iou("no classification", "critters")}. The prior is. It charges for the
-outline of head and body, and no loss pays for keeping them. Two of the four parts get by on under
-2% of the photo each, which is enough for foreground presence. Without that loss, or without
-orthogonality, a part does take the body, but the wings are lost. No run here finds all four.""")
+them the run ends alike, at {iou("no classification", "critters")}. Total variation and entropy are,
+together: both ask for smaller parts, and no loss pays for keeping head and body. Without entropy,
+the wings' part takes in the body too, and the IoU is {iou("no entropy", "critters")}. Without
+foreground presence or orthogonality, the body gets a part of its own, but the wings are lost. No
+run here finds all four.""")
 
 # %% [markdown]
 # ## Recap
@@ -129,5 +134,5 @@ orthogonality, a part does take the body, but the wings are lost. No run here fi
 # [parameter](../book/manual/parameters.md) can change too:
 #
 # ```bash
-# pdisco train --recipe frozen --pairs 1 --batch-size 32 --prior concentration
+# pdisco train --recipe frozen --batch-size 32 --prior concentration
 # ```

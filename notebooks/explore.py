@@ -22,8 +22,8 @@
 #   where that part comes second.
 # - **Draw Gumbel noise** to see the maps as training does.
 # - **Refine the outlines** to move them to the photo's own edges, as
-#   [`predict --refine`](../book/manual/photos.md#masks-that-follow-the-outline) does, but with no
-#   second pass. That is our addition, not the paper's. It ignores temperature and noise.
+#   [`predict`](../book/manual/photos.md) does. That is our addition, not the paper's.
+#   It ignores temperature and noise.
 # - **Untick a part** to take its vote away, and watch the classes change. The votes are those of
 #   the model as it is: temperature and noise change only the picture and the probe.
 #

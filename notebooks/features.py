@@ -20,9 +20,6 @@
 #
 # $$z = h(x) \in \mathbb{R}^{D \times H \times W} \tag{1}$$
 
-# %% tags=["remove-cell", "parameters"]
-head = "flowers"  # only its backbone is used here
-
 # %% tags=["remove-input"]
 import torch
 import torch.nn.functional as F
@@ -43,8 +40,11 @@ source(backbones.Transformer.forward)
 # We feed it a real flower and some `critters`, the creatures that the library draws so that every
 # example runs without a data set.
 
+# %% tags=["parameters"]
+backbone_name = "facebook/dinov2-with-registers-small"
+
 # %%
-backbone = pdisco.load(head).backbone
+backbone = pdisco.backbone(backbone_name)
 flower = open_photo(EXAMPLE_PHOTO)
 critters = [sample.open() for sample in pdisco.data.load("critters").train[:16]]
 

@@ -12,7 +12,18 @@
 # %% [markdown]
 # # pdisco: object parts from class labels alone
 #
-# This book derives PDiscoFormer beside the code that runs it, shows where it fails, and mends that.
+# Tell a model only which species each photo shows, and it can learn where the heads, wings and
+# petals are. That is part segmentation without a single drawn mask. **PDiscoFormer** cuts a photo
+# into small squares, called patches, and gives each to one of a few parts. It then classifies from
+# what each part has gathered.
+#
+# Earlier methods had to insist that a part be one compact blob, with a loss called
+# *concentration*. But a *backbone* such as DINOv2, a network that was trained without labels,
+# already groups patches by meaning. So this paper only asks that neighbouring patches agree, with a
+# loss called *total variation*. A part can then be two wings, or a winding tail.
+#
+# This book derives the method beside the code that runs it, shows where it fails, and mends that.
+# It assumes basic PyTorch.
 
 # %% tags=["remove-input"]
 from PIL import Image
@@ -31,21 +42,22 @@ figures.show(
     "Each colour is a part that the model found by itself, with its outline refined afterwards. "
     "The flower is by danielbuechele, CC BY 2.0.",
     alt="A flower and two drawn creatures, each above a copy with its parts tinted: the flower's "
-    "heart and rings of petals, and the creatures' head, body, wings and tail.",
+    "heart and petals, and the creatures' head, body, wings and tail.",
 )
 
 # %% [markdown]
 # ## What we found
 
 # %% tags=["remove-input"]
-findings = headline.findings().items()
-tell("\n".join(f"- {text} [The evidence.]({page}.ipynb)" for page, text in findings))
-tell(f"{headline.as_markdown(headline.table())}\n\n{headline.ABOUT_THE_TABLE}")
+findings = (f"- {text} [The evidence.]({page}.ipynb)" for page, text in headline.findings().items())
+tell("\n".join([headline.BEFORE_THE_FINDINGS, "", *findings]))
 
 # %% [markdown]
 # ## Try it
 #
-# In a clone, with Python 3.11 or later ([other ways to install](../book/manual/install.md)):
+# You need Python 3.11 or later, and the source of this book and its library, which is in
+# <a href="../pdisco.zip" download>pdisco.zip</a>. In its folder
+# ([other ways to install](../book/manual/install.md)):
 #
 # ```bash
 # make install && source .venv/bin/activate
@@ -56,18 +68,6 @@ tell(f"{headline.as_markdown(headline.table())}\n\n{headline.ABOUT_THE_TABLE}")
 tell(headline.main_command())
 
 # %% [markdown]
-# ## The idea
-#
-# Tell a model only which species each photo shows, and it can learn where the heads, wings and
-# petals are. **PDiscoFormer** cuts a photo into small squares, called patches, and gives each to
-# one of a few parts. It then classifies from what each part has gathered.
-#
-# Earlier methods had to insist that a part be one compact blob: that is *concentration*. But a
-# *backbone* such as DINOv2, a network that was trained without labels, already groups patches by
-# meaning. So this paper only asks that neighbouring patches agree, which is *total variation*. A
-# part can then be two wings, or a winding tail. The book assumes basic PyTorch.
-
-# %% [markdown]
 # ## Where to go
 #
 # | If you want to | Go to |
@@ -75,8 +75,8 @@ tell(headline.main_command())
 # | learn the method | [Patch features](features.ipynb), and on from there |
 # | see it learn | [Watching parts emerge](emergence.ipynb) |
 # | play with it first | [The explorer](explore.ipynb) |
-# | know what holds up | [Results](results.ipynb) and [the ablation](ablation.ipynb) |
-# | see why it fails, and the mend | [The anchor](anchor.ipynb) |
+# | know what holds up | [the reproduction](results.ipynb) and [the ablation](ablation.ipynb) |
+# | see why it fails | [What mends it?](anchor.ipynb) |
 # | try it on your photos | [Your own photos](../book/manual/photos.md) |
 # | try a loss of your own | [Extending](../book/manual/extending.md) |
 # | reproduce the paper | [Reproducing the paper](../book/manual/reproduce.md) |

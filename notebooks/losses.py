@@ -30,10 +30,6 @@ from pdisco.book.chapters import check, source
 from pdisco.model import part_vectors
 
 figures.use_style()
-sample = pdisco.data.load("critters").test[0]
-# The mask has the background first, and maps have it last.
-labels = (torch.tensor(np.array(views.centre_crop(sample.mask.open(), 48, nearest=True))) + 4) % 5
-good = F.one_hot(labels.long(), 5).permute(2, 0, 1)[None].float()
 PARTS = ["head", "body", "wings", "tail"]
 
 
@@ -43,6 +39,16 @@ def compare(loss, cases, caption):
     alt = f"The part maps of a creature, side by side: {'; '.join(cases)}."
     figures.show(figures.grid([pictures], titles, parts=PARTS), caption, alt)
 
+
+# %% [markdown]
+# Here are those true parts as maps, on a grid of 48×48. We call them `good`.
+
+# %%
+mask = pdisco.data.load("critters").test[0].mask.open()
+labels = torch.tensor(np.array(views.centre_crop(mask, 48, nearest=True))).long()
+# The mask has the background first, and maps have it last.
+good = F.one_hot(labels, 5).roll(-1, dims=2).permute(2, 0, 1)[None].float()
+good.shape  # photos, K+1, H, W
 
 # %% [markdown]
 # ## Entropy, against sitting on the fence
@@ -133,13 +139,14 @@ source(losses.orthogonality)
 # To keep the demonstration exact, let the features be ideal: one channel for each true part.
 
 # %%
-stripes = F.one_hot(torch.arange(48) // 2 % 4, 4).T[None, :, :, None]
+stripes = F.one_hot(torch.arange(48) // 3 % 4, 4).T[None, :, :, None]
 sliced = torch.cat([stripes * (1 - good[:, 4:]), good[:, 4:]], dim=1)
 
 compare(
     lambda maps: losses.orthogonality(part_vectors(good, maps)),
     {"true parts": good, "slices": sliced},
-    "Every slice pools a bit of everything, so their vectors point the same way.",
+    "Every slice pools a bit of everything, so their vectors point the same way. Foreground "
+    f"presence charges the slices {losses.foreground_presence(sliced):.2f}.",
 )
 
 # %% [markdown]
@@ -228,9 +235,12 @@ def cheating_maps():
 
 
 answer = cheating_maps()
-if answer is not ...:
-    answer = torch.stack([losses.foreground_presence(answer), answer[0, 4].mean()])
-check(answer, [0, 0.75])
+if getattr(answer, "shape", None) == (1, 5, 12, 12):
+    maps = torch.as_tensor(answer).float()
+    verdict = check([losses.foreground_presence(maps), maps[0, 4].mean()], [0, 0.75])
+else:
+    verdict = check(answer, torch.zeros(1, 5, 12, 12))
+verdict
 
 # %% [markdown]
 # <details>

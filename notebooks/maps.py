@@ -12,10 +12,8 @@
 # %% [markdown]
 # # From prototypes to part vectors
 #
-# The whole model is four small steps on top of the backbone. This chapter covers the first two.
-
-# %% tags=["remove-cell", "parameters"]
-head = "critters"
+# The whole model is four small steps on top of the backbone. Together they are called the
+# *head*. This chapter covers the first two.
 
 # %% tags=["hide-input"]
 import seaborn as sns
@@ -57,11 +55,14 @@ figures.show(
 source(similarity, assign, attention_maps)
 
 # %% [markdown]
-# Here are the maps of a trained model for `critters`. [Later](emergence.ipynb) we watch prototypes
-# being learned from nothing.
+# pdisco comes with a trained model for `critters`, and here are its maps.
+# [Later](emergence.ipynb) we watch prototypes being learned from nothing.
+
+# %% tags=["parameters"]
+model_name = "critters"
 
 # %%
-model = pdisco.load(head)
+model = pdisco.load(model_name)
 photos = [sample.open() for sample in pdisco.data.load("critters").test[:3]]
 z = figures.features_of(model.backbone, photos)
 

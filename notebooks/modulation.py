@@ -14,10 +14,10 @@
 #
 # We have a vector for each part, and want a class. The plain way, one classifier on their mean,
 # gives the parts no reason to differ, and lets one good part do all the work. This chapter's two
-# steps deal with one problem each.
+# steps deal with one problem each. We use the trained model of the last chapter, on 16 critters.
 
-# %% tags=["remove-cell", "parameters"]
-head = "critters"
+# %% tags=["parameters"]
+model_name = "critters"
 
 # %% tags=["hide-input"]
 import itertools
@@ -37,8 +37,8 @@ from pdisco.model import Head, Modulation, drop_parts, part_vectors
 figures.use_style()
 torch.set_grad_enabled(False)
 torch.manual_seed(0)
-
-model = pdisco.load(head)
+# %%
+model = pdisco.load(model_name)
 samples = pdisco.data.load("critters").test[:16]
 labels = torch.tensor([sample.label for sample in samples])
 z = figures.features_of(model.backbone, [sample.open() for sample in samples])
@@ -54,7 +54,11 @@ z = figures.features_of(model.backbone, [sample.open() for sample in samples])
 #
 # Here $\odot$ multiplies channel by channel. One classifier serves all parts, and $w^k$ lets it
 # read each differently: the channels that tell one wing from another are not those that tell one
-# head from another.
+# tail from another.
+#
+# The code has two kinds of modulation. `per_part` is equation (5). `joint` is what the authors
+# really ran, and what this model has: it standardises all of a photo's vectors together.
+# [The last section](#why-equation-5-collapses) shows why that matters.
 
 # %% tags=["remove-input"]
 source(Modulation)
@@ -88,7 +92,7 @@ figures.show(
 # $$y = \frac{1}{K} \sum_{k \le K} U v_m^k \tag{6}$$
 
 # %% tags=["remove-input"]
-source(Head.part_scores, Head.forward)
+source(Head.part_scores, Head.classify)
 
 # %%
 votes = model.head.part_scores(modulated)  # photos, K, C
@@ -109,7 +113,7 @@ figures.show(
 # %% [markdown]
 # ## Dropout makes every part count
 #
-# If a creature's head alone gave its class away, the other parts would get no signal.
+# If a creature's tail alone gave its class away, the other parts would get no signal.
 # So in training, each part's whole vector is hidden with a probability $q$ of 0.3:
 #
 # $$\begin{aligned} \tilde v^k &= \frac{d^k}{1 - q} \, v_m^k \cr
@@ -120,6 +124,7 @@ source(drop_parts)
 
 # %% [markdown]
 # A model that was trained this way should cope with missing parts. Let us try every subset.
+# *Top-1* is the share of photos that get the right class.
 
 # %%
 K = model.head.parts
@@ -143,11 +148,10 @@ figures.show(
 # %% [markdown]
 # ## Why equation (5) collapses
 #
-# Equation (5) is our `per_part` modulation. What the authors really ran is `joint`: it divides each
-# pooled sum by the area of the photo and not of the part, and standardises all the vectors
-# together. That looks like a detail. But with `per_part` and total variation, the paper's training
-# [collapses](ablation.ipynb#what-it-depends-on), and at most one part keeps more than a few
-# patches.
+# The authors' `joint` differs from equation (5) in two ways. It standardises all the vectors
+# together, and it divides each pooled sum by the area of the photo and not of the part. That looks
+# like a detail. But with `per_part`, the paper's training
+# [collapses](appendix.ipynb#other-settings), and at most one part keeps more than a few patches.
 #
 # The difference is whether a vote knows the size of its part. Let us fade every part's map to a
 # tenth, give the rest to the background, and see how much of the modulated vectors' length is left.
@@ -172,7 +176,9 @@ for kind in ("per_part", "joint"):
 # Under `joint`, a part that shrinks loses its voice, and the classification loss objects. Under
 # `per_part` it does not notice. We can watch that in real training. Add one number to the logits of
 # all the parts, so that they grow, and ask how fast each weighted loss falls. That is its *pull* on
-# their size. The [next](priors.ipynb) [two](losses.ipynb) chapters introduce the other losses.
+# their size. Besides classification, we watch two losses of the coming chapters:
+# [total variation](priors.ipynb), which charges for borders, and [entropy](losses.ipynb), which
+# charges for doubt.
 
 # %% tags=["hide-input"]
 steps = pd.read_csv(PULLS, comment="#")
@@ -205,8 +211,8 @@ figures.show(
 # it hardly pulls at all, and the parts wither. In the seed whose area stays up, training ends with
 # most of the flower in one part, and the other three withered.
 #
-# So all our [training recipes](train.ipynb) use `joint`, and so does the model on this page. The
-# [parameter](../book/manual/parameters.md) `modulation` chooses the kind.
+# So pdisco always trains with `joint`, unless the [parameter](../book/manual/parameters.md)
+# `modulation` says otherwise.
 #
 # ## Recap
 #

@@ -26,17 +26,14 @@
 #
 # ## Parameters
 #
-# The *recipe* fills in whatever is left at `None`.
+# The folded cell lists every parameter. A *recipe* fills in those that you leave out.
 #
 # - `fast` is ours, and runs below: the paper's losses with [our additions](anchor.ipynb), on a
 #   small backbone.
 # - `frozen` is the paper's training, with the backbone frozen. [You watched it](emergence.ipynb).
 # - `paper` also trains a little of the backbone, and wants a GPU.
-#
-# A *view* is a cropped or warped copy of a photo. The first two recipes send each view through the
-# backbone once, and keep its features on disk.
 
-# %% tags=["parameters", "hide-input"]
+# %% jupyter={"source_hidden": true} tags=["parameters", "hide-input"]
 dataset = "critters"  # or flowers, cub, nabirds, partimagenet_ood, partimagenet_seg, or a folder
 recipe = "fast"  # or frozen, or paper
 parts = 4  # K
@@ -101,26 +98,21 @@ workers = None
 on_epoch = None
 log_with = None
 
-# %%
-import pdisco
-from pdisco.book.chapters import parameters
-
-config = pdisco.Config(**parameters(globals(), pdisco.Config.model_fields))
-
 # %% tags=["hide-input"]
 import html
 
 import pandas as pd
 
-from pdisco.book import figures
-from pdisco.objective import Objective
-from pdisco.engine import accuracy
-from pdisco.book import demos
-from pdisco.book.chapters import source, tell
+import pdisco
 from pdisco import loop
+from pdisco.book import demos, figures
+from pdisco.book.chapters import parameters, source, tell
+from pdisco.engine import accuracy
 from pdisco.engine.jobs import check
 from pdisco.engine.training import movement
+from pdisco.objective import Objective
 
+config = pdisco.Config(**parameters(globals(), pdisco.Config.model_fields))
 check(config)
 figures.use_style()
 
@@ -190,8 +182,8 @@ source(loop.set_rates, loop.train_epoch)
 # over several GPUs. In `fast` it also tries a few starts, and after a quarter of the epochs goes on
 # with the one whose loss is lowest.
 #
-# These are the weights $\lambda_n$ of this run. The anchor is ours, and so is photo presence, where
-# a run has it.
+# These are the weights $\lambda_n$ of this run. The *anchor* is our own loss, which holds the
+# object's edge where the split put it. [A later chapter](anchor.ipynb) explains it.
 
 # %%
 pd.Series(config.loss_weights, name="weight").to_frame()
@@ -199,8 +191,9 @@ pd.Series(config.loss_weights, name="weight").to_frame()
 # %% [markdown]
 # ## The run
 #
-# One call computes the features, starts the prototypes, trains, scores, and writes a
-# [run folder](../book/manual/runs.md). If it is interrupted, the same call carries on.
+# `config` holds the parameters. One call computes the features, starts the prototypes, trains,
+# scores, and writes a [run folder](../book/manual/runs.md). If it is interrupted, the same call
+# carries on.
 
 # %% tags=["remove-stderr"]
 run = pdisco.train(config)

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import zipfile
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
@@ -103,7 +104,13 @@ def test_a_page_is_whole(book, tab, name):
 
 @pytest.mark.parametrize(
     ("words", "page"),
-    [("own photos", "photos"), ("measurements", "photos"), ("custom dataset", "extending")],
+    [
+        ("own photos", "photos"),
+        ("measurements", "photos"),
+        ("custom dataset", "extending"),
+        ("inference", "photos"),
+        ("segmentation", "photos"),
+    ],
 )
 def test_a_search_puts_the_right_page_first(book, browser, words, page):
     tab = browser.new_page()  # From disk, the search logs that it cannot fetch its excerpts.
@@ -168,3 +175,56 @@ def test_solutions_are_folded(book, tab):
     expect(solution.locator("pre")).to_be_hidden()
     solution.locator("summary").click()
     expect(solution.locator("pre")).to_contain_text("def printed_maps")
+
+
+@pytest.mark.parametrize(
+    ("name", "menu", "shown"),
+    [("emergence", "[name=run]", ".pdisco-player canvas"), ("explore", "[name=view]", "canvas")],
+)
+def test_after_back_a_widgets_menus_and_pictures_agree(book, tab, name, menu, shown):
+    def state():
+        tab.wait_for_selector(shown)
+        tab.wait_for_timeout(300)  # A browser restores menus some time after the page has loaded.
+        picture = tab.locator(shown).first.evaluate("canvas => canvas.toDataURL()")
+        return tab.locator(menu).first.input_value(), picture
+
+    visit(tab, book, f"notebooks/{name}")
+    first = state()
+    tab.locator(menu).first.select_option(index=1)
+    tab.locator(".prev-next-area .right-next").click()
+    tab.wait_for_selector("html[data-ready]")
+    tab.go_back()
+    assert state() == first
+
+
+def test_wrapped_code_keeps_its_indentation_and_its_flags_whole(book, tab):
+    lefts = """line => {
+        const range = document.createRange();
+        range.selectNodeContents(line);
+        const top = line.getBoundingClientRect().top + 10;
+        return [...range.getClientRects()].filter(box => box.top > top)
+            .map(box => box.left - line.getBoundingClientRect().left);
+    }"""
+    visit(tab, book, "notebooks/priors", on_a_phone=True)
+    line = tab.locator("pre .line", has_text="return (vertical + horizontal) /")
+    assert min(line.evaluate(lefts)) > 4 * 7  # Four characters.
+    visit(tab, book, "book/manual/reproduce", on_a_phone=True)
+    pieces = tab.eval_on_selector_all("pre .flag", "all => all.map(f => f.getClientRects().length)")
+    assert set(pieces) == {1}
+    assert "--dataset cub50 --parts 16" in "".join(tab.locator("pre").all_text_contents())
+
+
+def test_a_dark_page_prints_dark_text(book, tab):
+    tab.emulate_media(color_scheme="dark")
+    visit(tab, book, "notebooks/maps")
+    red = "+getComputedStyle(document.querySelector('article p')).color.match(/\\d+/)[0]"
+    tab.evaluate(f"addEventListener('beforeprint', () => {{ window.printed = {red}; }})")
+    tab.pdf(page_ranges="1")
+    assert tab.evaluate("printed") < 100 < tab.evaluate(red)
+
+
+def test_the_front_page_offers_the_source(book, tab):
+    visit(tab, book, "notebooks/intro")
+    link = tab.get_by_role("link", name="pdisco.zip").evaluate("a => a.href")
+    assert "pdisco/notebooks/train.ipynb" in zipfile.ZipFile(urlparse(link).path).namelist()
+    assert "colab" not in tab.content().lower().partition("<body")[2]

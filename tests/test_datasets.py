@@ -2,6 +2,7 @@
 
 import json
 import uuid
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from PIL import Image
 import pdisco
 from helpers import TINY, picture
 from pdisco import PdiscoError, data
-from pdisco.data import critters, flowers, partimagenet
+from pdisco.data import Dataset, Sample, birds, critters, flowers, partimagenet
 from pdisco.engine.tally import cropped_keypoints
 
 
@@ -186,3 +187,11 @@ def test_archives_inside_partimagenet_are_named(tmp_path):
     (tmp_path / "PartImageNet_OOD" / "train.zip").touch()
     with pytest.raises(PdiscoError, match=r"still holds archives \(train.zip\)"):
         data.load("partimagenet_ood", tmp_path)
+
+
+def test_cub50_is_the_first_fifty_species(monkeypatch):
+    photos = [Sample(Path(f"{i}.jpg"), i // 2) for i in range(120)]
+    cub = Dataset("cub", list(map(str, range(60))), photos[::2], [], photos[1::2])
+    monkeypatch.setattr(birds, "read", lambda *_: cub)
+    few = birds.read_first_50("cub50", Path())
+    assert (few.classes, few.train, few.test) == (cub.classes[:50], cub.train[:50], cub.test[:50])

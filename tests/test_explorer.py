@@ -16,11 +16,10 @@ from playwright.sync_api import expect
 import pdisco
 from helpers import BIN, PATIENCE, ROOT, TINY, environment, picture, wait_for, write_photos
 from pdisco import PdiscoError
-from pdisco.data import views
 from pdisco.book.explorer import Explorer, Reading
-from pdisco.engine import backbones
+from pdisco.data import views
+from pdisco.engine import backbones, weights
 from pdisco.engine.cache import of_whole_photo
-from pdisco.engine import weights
 
 pytestmark = pytest.mark.slow
 MARKUP = "<img src=x onerror=alert(1)>"

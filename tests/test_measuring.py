@@ -16,17 +16,15 @@ from torchvision.datasets import CocoDetection, wrap_dataset_for_transforms_v2
 import pdisco
 from helpers import ROOT, picture
 from pdisco import PdiscoError
+from pdisco.book import figures
 from pdisco.data import Sample, views
+from pdisco.data.images import open_photo
+from pdisco.engine import accuracy, palette, training_stats
+from pdisco.engine.names import PartNames
+from pdisco.engine.training_stats import Experience
+from pdisco.photos import measure
 from pdisco.photos.colours import display_p3
 from pdisco.photos.folder import folder_classes
-from pdisco.data.images import open_photo
-from pdisco.book import figures
-from pdisco.engine import palette
-from pdisco.engine import training_stats
-from pdisco.photos import measure
-from pdisco.engine.training_stats import Experience
-from pdisco.engine.names import PartNames
-from pdisco.engine import accuracy
 
 
 def test_the_table_agrees_with_the_masks_and_the_model(run, photos):
@@ -214,7 +212,9 @@ def test_missing_parts_and_strange_photos_are_flagged(run, photos):
 
     def flagged(kind, channels):
         maps = torch.eye(5)[channels].T[None, :, None]
-        return training_stats.flags(model, kinds[kind].view(1, 64, 1, 1).expand(1, 64, 1, 4), maps, True)
+        return training_stats.flags(
+            model, kinds[kind].view(1, 64, 1, 1).expand(1, 64, 1, 4), maps, True
+        )
 
     assert flagged(1, [0, 1, 2, 3]) == flagged(0, [0, 1, 2, 4]) == []
     assert flagged(0, [0, 4, 2, 3]) == ["missing parts"]

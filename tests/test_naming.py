@@ -15,12 +15,10 @@ from PIL import Image
 import pdisco
 from helpers import ROOT, TINY, flags, same_weights, train
 from pdisco import PdiscoError
+from pdisco.book import figures
 from pdisco.cli import main
 from pdisco.config import RECIPES
-from pdisco.book import figures
-from pdisco.engine import names
-from pdisco.engine import weights
-from pdisco.engine import comparison
+from pdisco.engine import comparison, names, weights
 
 
 @pytest.fixture

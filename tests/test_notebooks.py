@@ -25,7 +25,9 @@ NOTEBOOKS = ROOT / "notebooks"
 NAMES = sorted(path.stem for path in NOTEBOOKS.glob("*.py"))
 STORED = str(ROOT / "tests" / "stored" / "format-1")
 TINY_HEADS = {
-    **dict.fromkeys(("features", "maps", "modulation"), {"head": STORED}),  # noqa: RUF024
+    "features": {"backbone_name": "random/tiny"},
+    "maps": {"model_name": STORED},
+    "modulation": {"model_name": STORED},
     "compare": {
         "settings": TINY | {"epochs": 1},
         "seeds": 1,
@@ -123,11 +125,15 @@ def test_a_method_chapter_runs_outside_the_clone_and_its_solutions_are_right(nam
 def test_a_wrong_answer_is_not_called_right():
     assert "shape is (2,)" in chapters.check([1, 2], 3).data
     assert "Not yet" in chapters.check(0.5, 0.51).data
+    verdicts = [chapters.check(count, 1369).data for count in (1368, 1369.0, 1370)]
+    assert ["Right" in verdict for verdict in verdicts] == [False, True, False]
+    for nonsense in ("many", [[1], [2, 3]], {}):
+        assert "a number or a tensor" in chapters.check(nonsense, 3).data
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_only_chapters_that_say_so_need_the_clone(name):
-    text = (NOTEBOOKS / f"{name}.py").read_text("utf-8")
+    text = (NOTEBOOKS / f"{name}.py").read_text("utf-8").partition("# %% [markdown]")[2]
     assert "sys.path" not in text
     assert "_support" not in text
     assert (

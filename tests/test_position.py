@@ -1,4 +1,4 @@
-"""Parts that follow the frame: seeing them by mirror agreement, and the position axes against them."""
+"""Parts that follow the frame: mirror agreement sees them, and the position axes mend them."""
 
 import numpy as np
 import pytest

@@ -9,13 +9,16 @@ import sysconfig
 import tomllib
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
+import jupytext
+import nbformat
 import pytest
 import yaml
 from torch.distributed.run import get_args_parser
 
 import pdisco
-from book import generated
+from book import generated, lab, source
 from experiments import published
 from helpers import ROOT, TINY, call, flags
 from pdisco import Config, cli
@@ -53,7 +56,9 @@ def test_the_command_for_each_published_row_is_accepted():
     rows = published.rows()
     assert len(rows) == 9 + 18 + 18 + 3  # Tables 1, 2 and C, and the model zoo.
     for row, settings in rows:
-        arguments = vars(cli._parser().parse_args(shlex.split(published.command(settings))[1:]))
+        arguments = vars(
+            cli._parser().parse_args(["train", *shlex.split(published.flags(settings))])
+        )
         assert arguments.pop("command") == "train"
         config = Config(**arguments)
         assert (config.recipe, config.dataset, config.parts) == ("paper", row.dataset, row.parts)
@@ -115,6 +120,83 @@ def test_the_lab_opens_a_copy_that_git_ignores():
     planned = call("make", "-C", ROOT, "--dry-run", "lab", "--old-file=.venv/.installed").stdout
     opened = planned.partition("jupyter lab ")[2].split()[0]
     assert call("git", "-C", ROOT, "check-ignore", opened).returncode == 0
+
+
+def test_the_labs_notebook_says_how_to_start_and_drops_dead_widgets():
+    lab.prepare(copy := Path("mine.ipynb"))
+    notebook = nbformat.read(copy, 4)
+    prose = "".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
+    assert "Run All Cells" in prose
+    assert "](" not in prose
+    assert "jupytext" not in notebook.metadata
+    for data in ({"application/vnd.jupyter.widget-view+json": {}}, {"text/plain": "42"}):
+        output = nbformat.v4.new_output("display_data", data)
+        notebook.cells.append(nbformat.v4.new_code_cell("mine", outputs=[output]))
+    nbformat.write(notebook, copy)
+    lab.prepare(copy)
+    mine = nbformat.read(copy, 4).cells[-2:]
+    assert [(cell.source, len(cell.outputs)) for cell in mine] == [("mine", 0), ("mine", 1)]
+
+
+@pytest.fixture
+def unpacked():
+    """The archive that the book offers, unpacked."""
+    source.write_archive(Path("pdisco.zip"))
+    zipfile.ZipFile("pdisco.zip").extractall("unpacked")
+    return Path("unpacked/pdisco").resolve()
+
+
+@pytest.mark.slow
+def test_the_archive_holds_the_tracked_files_and_no_runs(unpacked, monkeypatch):
+    tracked = call("git", "-C", ROOT, "ls-files", "-z").stdout.split("\0")
+    assert [name for name in tracked if not (unpacked / name).exists()] == []
+    (unpacked / "notebooks" / "runs").mkdir()
+    for private in ("notebooks/runs/parts.png", "notebooks/my-explorer.ipynb", "photo.jpg"):
+        (unpacked / private).write_text("private")
+    monkeypatch.setattr(source, "ROOT", unpacked)
+    source.write_archive(Path("again.zip"))
+    assert zipfile.ZipFile("again.zip").namelist() == zipfile.ZipFile("pdisco.zip").namelist()
+
+
+def test_only_an_address_on_github_gives_colab_buttons(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", "")  # The extension sets it.
+    from book.extension import add_colab_buttons
+
+    for address, buttons in [("", False), ("file:///a", False), ("https://github.com/a/b", True)]:
+        monkeypatch.setattr(source, "address", lambda address=address: address)
+        add_colab_buttons(None, config := SimpleNamespace(html_theme_options={}))
+        assert ("launch_buttons" in config.html_theme_options) == buttons
+
+
+@pytest.mark.hub
+def test_with_an_address_a_chapter_sets_itself_up_in_a_fresh_environment(unpacked):
+    def succeed(*command, **options):
+        result = call(*command, **options)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    settings = unpacked / "pyproject.toml"
+    address = f'Repository = "{unpacked.as_uri()}"'
+    settings.write_text(re.sub("# Repository.*", address, settings.read_text("utf-8")), "utf-8")
+    for _ in range(2):
+        succeed(sys.executable, "-m", "book.generated", cwd=unpacked)
+    for page in ("README.md", "notebooks/intro.py"):
+        assert (unpacked / page).read_text("utf-8").count(f"git clone {unpacked.as_uri()}") == 1
+    who = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
+    for command in (["init"], ["add", "."], [*who, "commit", "-m", "Test"]):
+        succeed("git", "-C", unpacked, *command)
+
+    # As on Colab, the environment has torch, and no pdisco.
+    succeed(sys.executable, "-m", "venv", "env")
+    (site,) = Path("env/lib").glob("*/site-packages")
+    (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    cells = jupytext.read(unpacked / "notebooks" / "results.py").cells
+    code = [cell.source for cell in cells if cell.cell_type == "code"]
+    assert sum("pdisco-clone" in cell for cell in code) == 1
+    code.append("import pdisco; print(pdisco.__file__, len(rows))")
+    where, rows = succeed("env/bin/python", "-I", "-c", "\n".join(code)).split()[-2:]
+    assert where.startswith(str(site.resolve()))
+    assert int(rows) > 20
 
 
 def test_the_workflow_publishes_photos_only_when_asked():

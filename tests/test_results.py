@@ -1,28 +1,36 @@
-"""The recorded rows are whole, and bear out what the README and the book say of them."""
+"""The code behind the book's results: planning studies, recording rows, and reading them back."""
 
 import json
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 
-from experiments import RESULTS, check, headline, packaged, plan, published, records
+import pdisco
+from experiments import RESULTS, check, headline, plan, pulls, records, subsets
 from experiments.__main__ import main
-from experiments.grid import Grid
-from experiments.summaries import interval, paired, signed, summary, where
+from experiments.summaries import interval, paired, setting, signed, summary
 from helpers import ROOT, TINY, write_photos
 from pdisco import Config, PdiscoError
 from pdisco._support import files
-from pdisco.engine import identity, weights
-from pdisco.engine.comparison import Runs
+from pdisco.data import Dataset, Sample
+from pdisco.engine import identity, restarts, training_stats, weights
+from pdisco.engine.batches import plan_epoch
+from pdisco.engine.jobs import Jobs
+from pdisco.objective import Batch
 
 
-@pytest.mark.parametrize("study", [name for name in plan.studies() if name not in plan.NOT_RUN])
-def test_every_planned_run_has_a_row(study):
-    planned = list(plan.studies()[study]())
-    assert len(records.table(planned)) == len(planned) > 0
+def planned(*names):
+    return [run for name in names for stage in plan.studies()[name]() for run in stage]
+
+
+def test_every_planned_run_has_a_row_and_every_row_is_planned():
+    keys = {run.key for run in planned(*plan.studies().keys() - {"paper_recipe"})}
+    assert {key for key, _ in records.read()} == keys
 
 
 def test_every_row_comes_from_committed_code():
@@ -30,38 +38,63 @@ def test_every_row_comes_from_committed_code():
     assert all(commit and "dirty" not in commit for commit in commits)
 
 
-@pytest.mark.parametrize("study", plan.NOT_RUN)
-def test_a_study_without_rows_is_listed_as_not_run(study):
-    assert f"--only {study}" in (ROOT / "book" / "manual" / "not_run.md").read_text("utf-8")
-    planned = plan.studies()[study]()
-    assert len(records.table(planned)) < len(planned)
+def test_the_study_without_rows_is_listed_as_not_run():
+    assert "--only paper_recipe" in (ROOT / "book" / "manual" / "not_run.md").read_text("utf-8")
+    assert records.table(planned("paper_recipe")).empty
 
 
-def test_a_study_without_rows_runs_only_when_it_is_named(monkeypatch):
+def test_without_a_gpu_its_studies_run_only_when_named(monkeypatch):
     asked = []
     monkeypatch.setattr("experiments.__main__.PRODUCTS", {})
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(records, "record", lambda study, _: asked.extend(study))
     main([])
     assert asked[:6] == plan.full_dose()  # First, or its runs would not train together.
-    assert plan.anchored_leave_one_out()[0] not in asked
-    main(["--only", "anchored_leave_one_out"])
-    assert plan.anchored_leave_one_out()[0] in asked
+    assert {run.config.recipe for run in asked} == {"fast", "frozen"}
+    asked.clear()
+    main(["--only", "paper_recipe"])
+    order = [(run.config.prior, run.config.anchor_weight) for run in asked[:14]]
+    assert (
+        order == [("tv", 0)] * 5 + [("concentration", 0)] * 3 + [("none", 0)] * 3 + [("tv", 1)] * 3
+    )
+    assert {(run.config.recipe, run.config.accumulation) for run in asked} == {("paper", 4)}
 
 
-def test_what_is_labelled_as_the_papers_or_as_kmeans_takes_on_none_of_our_additions():
-    studies, labels = plan.studies(), {plan.AS_PUBLISHED, plan.KMEANS, plan.FAST_1}
-    theirs = ["pairs", "reproduction", "priors", "full_dose", "short_dose", "sweep", "best"]
-    theirs += ["dependence"]
-    runs = [run for name in [*theirs, "leave_one_out", "resnet", "gpu"] for run in studies[name]()]
-    runs += [
-        run for study in studies.values() for run in study() if labels & {*run.labels.values()}
-    ]
-    runs += [run for name in Grid().studies for run in getattr(Grid(), name)()]
-    configs = [run.config for run in runs] + [Config(**s) for s in packaged.OLD_HEADS.values()]
+@pytest.mark.slow
+def test_the_papers_recipe_runs_as_a_study_on_the_tiny_backbone_and_resumes(monkeypatch, said):
+    critters = pdisco.data.load("critters")
+    few = replace(critters, train=critters.train[:8], test=critters.test[:4])
+    monkeypatch.setattr(pdisco.data, "load", lambda *_: few)
+    small = TINY | {"epochs": 1, "mixed_precision": "bf16"}
+    monkeypatch.setattr(plan, "IN_FULL", plan.IN_FULL | small)
+    main(["--only", "paper_recipe", "--results", "rows"])
+    rows = [row["settings"] for row in records.read(Path("rows")).values()]
+    assert len(rows) == 10 + 9 + 5 + 6 + 1 + 2
+    scores = records.table(planned("paper_recipe"), Path("rows"))
+    tv = scores.query("method == 'total variation' and parts == 4")
+    (again,) = (row for row in rows if row["mixed_precision"] == "no")
+    assert again["seed"] == tv.seed[tv.foreground_iou.idxmin()]
+    said()
+    main(["--only", "paper_recipe", "--results", "rows"])
+    assert not said()
+
+
+def test_what_stands_for_the_paper_or_for_kmeans_has_none_of_our_additions():
+    runs = planned("reproduction", "priors", "short_dose", "sweep", "best", "dependence")
+    runs += planned("leave_one_out", "resnet", "gpu")
+    labels = {plan.AS_PUBLISHED, plan.KMEANS, plan.SMALL_KMEANS}
+    runs += [run for run in planned(*plan.studies()) if labels & {*run.labels.values()}]
     found = {
-        (c.prototype_start, c.starts, c.anchor_weight, c.photo_presence_weight) for c in configs
+        (c.starts, c.anchor_weight, c.photo_presence_weight, c.position_axes, c.prototype_start)
+        for _, c, _ in runs
     }
-    assert found == {("random", 1, 0, 0), ("kmeans", 1, 0, 0)}
+    assert found == {(1, 0, 0, 0, "random"), (1, 0, 0, 0, "kmeans")}
+
+
+def test_a_caption_names_the_recipe_the_backbone_k_and_the_seeds():
+    assert setting(plan.flowers(), table=False) == (
+        "Recipe: frozen. Backbone: ViT-B, at 224 px. K = 2, 4, 8; 5 to 10 seeds; test photos."
+    )
 
 
 def test_a_row_counts_only_for_its_method_version(monkeypatch):
@@ -100,20 +133,19 @@ def test_a_row_can_score_its_run_on_other_photos(photos, tmp_path):
 def test_a_run_that_another_process_holds_does_not_hold_up_its_group(photos):
     priors = {prior: {"prior": prior} for prior in ("tv", "none", "concentration")}
     runs = plan.cross(1, TINY | {"dataset": photos, "recipe": "frozen"}, {"prior": priors})
-    taken = Runs(records.RUNS).run_of(runs[0].config).folder.name
+    taken = Jobs(records.RUNS).of(runs[0].config).run.folder.name
     with files.locked(records.RUNS / f"{taken}.lock"):
         records.record(runs, Path("rows"))
     assert records.table(runs, Path("rows")).prior.tolist() == ["none", "concentration"]
 
 
-def test_other_results_leave_the_tracked_heads_and_cover_alone(run, monkeypatch, tmp_path):
-    tracked = [*weights.HEADS.iterdir(), RESULTS / "cover.webp"]
+def test_other_results_leave_the_tracked_heads_alone(run, monkeypatch, tmp_path):
+    tracked = [*weights.HEADS.iterdir()]
     before = [path.read_bytes() for path in tracked]
-    monkeypatch.setattr(records, "train", lambda _: run)
-    main(["--only", "old_heads", "heads", "cover", "--results", "elsewhere"])
+    monkeypatch.setattr(records, "train", lambda _: Jobs().of(run.config.replace(out=run.folder)))
+    main(["--only", "heads", "--results", "elsewhere"])
     assert [path.read_bytes() for path in tracked] == before
-    assert len(list((tmp_path / "elsewhere").glob("heads/*"))) == 12
-    assert (tmp_path / "elsewhere" / "cover.webp").exists()
+    assert len(list((tmp_path / "elsewhere").glob("heads/*"))) == 3
 
 
 def test_differences_are_paired_by_seed():
@@ -127,103 +159,68 @@ def test_differences_are_paired_by_seed():
     assert summary(rows, ["prior"], ["nmi"]).nmi.tolist() == ["20.0 ± 10.0", "22.0 ± 11.0"]
 
 
-def test_refining_and_the_flags_do_what_the_results_say():
-    gain = packaged.refining().gain
-    assert gain["flowers", "foreground IoU"] >= 6
-    assert gain["critters", "mean IoU of the true parts"] >= 8
-    assert -2 <= gain["cub", "keypoints on a part"] < 0
-    assert gain["cub", "NMI"] >= -2
-    flagged = packaged.flagged()["any flag"]
-    assert flagged["flowers"] >= 90
-    assert flagged["cub"] <= 10
-
-
-def test_the_reading_of_the_reproduction_follows_from_the_rows():
-    rows, paper = records.table(plan.flowers()), published.scores("flowers")
-    ours = where(rows, method=plan.FROZEN)
-    best = ours.groupby("parts").foreground_iou.agg(["mean", "max"])
-    assert (best["mean"] < paper.foreground_iou).all()
-    assert (best["max"] > paper.foreground_iou - 1).all()
-    assert (ours.top1 - ours.parts.map(paper.top1)).abs().max() < 0.5
-    kmeans = where(rows, method=plan.KMEANS)
-    assert kmeans.foreground_iou.min() > ours.foreground_iou.max()
-    is_poor = ours.foreground_iou < headline.POOR_IOU
-    poor, others = ours[is_poor], ours[~is_poor]
-    assert poor.covered.max() < others.covered.min()
-    assert (poor.groupby("parts").loss.mean() < others.groupby("parts").loss.mean()).all()
-
-
-def test_the_reading_of_the_birds_follows_from_the_rows():
-    rows, paper = records.table(plan.birds()), published.scores("cub", published.TABLE_C)
-    ours, kmeans = (where(rows, method=method) for method in (plan.FROZEN, plan.KMEANS))
-    eight, sixteen = (where(ours, parts=parts) for parts in (8, 16))
-    assert len(eight) == len(sixteen) == 2
-    assert sixteen.nmi.min() > paper.nmi[16]
-    assert eight.nmi.max() < min(paper.nmi[8], where(kmeans, parts=8).nmi.mean())
-    assert (ours.groupby("parts").top1.mean() - paper.top1).abs().max() < 2
-    assert eight.covered.max() < 30 < 95 < sixteen.covered.min()
-    assert set(zip(ours.classes, ours.n_train, ours.n_test, strict=True)) == {(50, 1500, 348)}
-    assert set(kmeans.n_test) == {1389}
-
-    best = where(records.table(plan.best_birds()), method=plan.CHOSEN, parts=16)
-    assert abs(best.nmi.mean() - sixteen.nmi.mean()) < 2
-    assert best.top1.min() > sixteen.top1.max()
-
-
-def test_the_defaults_follow_from_the_rows():
-    pairs = records.table(plan.pairs())
-    assert plan.fewest_good_pairs(pairs) == Config(recipe="frozen").pairs
-
-
-def test_fast_holds_what_the_results_say():
-    flowers = where(records.table(plan.fast_on_flowers()), method=plan.FAST)
-    assert flowers.foreground_iou.min() >= 75
-    assert flowers.moved.min() > 30
-    critters = where(records.table(plan.fast_on_critters()), method=plan.FAST)
-    assert (critters.filter(regex="^iou_").min(axis=1) >= 50).all()
-
-
-def test_fast_on_birds_is_level_with_kmeans_and_with_version_1():
-    means = records.table(plan.fast_on_birds()).groupby("method")
-    fast, old, kmeans = (
-        means.get_group(method).groupby("parts")[["nmi", "top1"]].mean()
-        for method in (plan.FAST, plan.FAST_1, plan.KMEANS)
-    )
-    assert fast.nmi[16] > old.nmi[16]
-    assert old.nmi[8] - 2.5 < fast.nmi[8] < old.nmi[8]
-    assert (fast.nmi - kmeans.nmi).between(-2, 0.5).all()
-    assert fast.top1.min() >= 86
-
-
-def test_the_reading_of_the_best_birds_follows_from_the_rows():
-    rows = records.table(plan.best_birds())
-    chosen = where(rows, method=plan.CHOSEN)
-    gains = where(paired(rows, "method", plan.KMEANS, ["parts"]), method=plan.CHOSEN)
-    assert where(gains, parts=16).nmi.min() > 0
-    assert all(interval(nmi)[0] < 0 < nmi.mean() for _, nmi in gains.groupby("parts").nmi)
-    assert chosen.covered.max() < 35
-    assert chosen.top1.min() > 86
-    assert chosen.moved.max() < 50
-    nmi = rows.groupby(["method", "parts"]).nmi.mean()
-    assert nmi[plan.CHOSEN, 16] < published.scores("cub", "MPAE").nmi[16]
-    assert nmi[plan.CHOSEN, 8] < published.scores("cub").nmi[8]
-    for method in ("split start", plan.NO_LABELS):
-        assert (nmi[method] - nmi[plan.CHOSEN])[[8, 16]].abs().max() < 1
-
-
 def test_the_birds_beside_the_published_say_how_many_classes_they_have():
     table = headline.birds_beside_published(["nmi"], records.table(plan.birds()))
     assert table.loc[8].index.tolist() == [
-        "frozen (50 classes)",
-        "k-means alone (50 classes)",
+        "frozen (50)",
+        "k-means on ViT-B (50)",
         "paper, frozen (200)",
         "paper, in full (200)",
     ]
     assert table.nmi[16, "paper, frozen (200)"] == "69.5"
-    assert headline.birds_beside_published(["nmi"]).index[0] == (8, "ours (50 classes)")
 
 
-def test_half_precision_stays_within_the_seeds_spread():
-    scores = records.table(plan.half_precision()).groupby(["precision", "start"])[["nmi", "top1"]]
-    change = scores.mean().loc["bfloat16"] - scores.mean().loc["float32"]
-    assert (change.abs() < scores.std().loc["float32"]).all(axis=None)
+def test_the_full_dose_has_the_papers_steps_in_pieces_of_eight():
+    config = plan.full_dose()[0].config
+    pieces = plan_epoch(config, photos=1500, epoch=0, process=0)
+    assert {len(photos) for photos, _ in pieces} == {8}
+    assert config.epochs * len(pieces) / config.accumulation == 5152
+
+
+@pytest.mark.parametrize(
+    ("settings", "names"),
+    [(plan.FULL_DOSE, {"min_steps", "accumulation"}), (plan.BIRDS, {"mixed_precision"})],
+)
+def test_what_the_birds_change_in_the_recipe(settings, names):
+    plain, ours = Config(dataset="cub", recipe="frozen"), Config(**settings)
+    changed = {name for name, value in plain if value != getattr(ours, name)}
+    assert changed == {"dataset", *names}
+
+
+def test_the_subsets_of_the_birds(monkeypatch, tmp_path):
+    photos = [Sample(tmp_path / f"{i}.jpg", i % 2, keypoints=((i, 1, 1),)) for i in range(60)]
+    for sample in photos:
+        sample.path.write_text(sample.path.name)
+    cub = Dataset("cub", ["a", "b"], photos[:30], [], photos[30:], pairs={"wings": [0, 1]})
+    monkeypatch.setattr("pdisco.data.load", lambda name: cub)
+    subset = subsets.ten_of_each_bird()
+    assert subset.train == photos[0:20:2] + photos[1:20:2]
+    assert (subset.test, subset.pairs) == (cub.test, cub.pairs)
+    assert subsets.birds_for_two_cores().test == photos[30::4]
+    assert subsets.few_test_birds().splits("test") == ([], photos[30::16])
+
+    monkeypatch.setattr(training_stats, "SAMPLED_PHOTOS", 8)
+    train = subsets.birds_for_two_cores().train
+    assert [(s.digest, s.label) for s in train] == [(s.digest, s.label) for s in cub.train]
+    for_the_flags = training_stats.photos_for("frozen", train)
+    assert {s for s in train if s.shows_keypoints} == set(for_the_flags) < set(cub.train)
+
+
+@pytest.mark.parametrize("modulation", ["joint", "per_part"])
+def test_a_pull_is_the_slope_of_its_loss(modulation):
+    config = Config(modulation=modulation, gumbel=False, part_dropout=0, **TINY)
+    model = restarts.build_model(config, ["a", "b"])
+    z = torch.randn(2, 4, model.backbone.width, 6, 6)
+    batch = Batch(*z, torch.eye(3).repeat(4, 1, 1), torch.tensor([0, 1, 0, 1]))
+    objective, maps = restarts.make_objective(model, config), model.head.maps
+    found = pulls.measure(objective, batch)
+
+    def losses(b):
+        factors = torch.tensor([b] * config.parts + [0.0]).exp()[:, None, None]
+        model.head.maps = lambda z: (a := maps(z) * factors) / a.sum(1, keepdim=True)
+        return objective(batch)
+
+    above, below = losses(0.01), losses(-0.01)
+    for name, weight in objective.weights.items():
+        slope = weight * (above[name] - below[name]).item() / 0.02
+        assert found[name] == pytest.approx(-slope, rel=0.05, abs=2e-4), name

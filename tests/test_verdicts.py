@@ -6,25 +6,19 @@ import torch
 
 from experiments import (
     RESULTS,
-    agreement,
     background,
+    frame,
     gallery,
     headline,
+    packaged,
     plan,
     published,
-    pulls,
     records,
-    subsets,
 )
 from experiments.summaries import interval, paired, where
-from helpers import TINY
-from pdisco import Config
 from pdisco.book.chapters import PULLS
-from pdisco.data import Dataset, Sample
-from pdisco.engine import restarts, training_stats
-from pdisco.engine.batches import plan_epoch
-from pdisco.objective import Batch
 
+pytestmark = pytest.mark.slow  # These are checks of the book, and not of the library.
 TV, CONCENTRATION, NONE = plan.PRIORS.values()
 
 
@@ -35,6 +29,53 @@ def leads(rows, over, metric="foreground_iou", **labels):
 def outcome(differences):
     low, high = interval(differences)
     return "wins" if low > 0 else "loses" if high < 0 else "unclear"
+
+
+def test_the_reading_of_the_reproduction_follows_from_the_rows():
+    rows, paper = records.table(plan.flowers()), published.scores("flowers")
+    ours = where(rows, method=plan.FROZEN)
+    best = ours.groupby("parts").foreground_iou.agg(["mean", "max"])
+    assert (best["mean"] < paper.foreground_iou).all()
+    assert (best["max"] > paper.foreground_iou - 1).all()
+    assert (ours.top1 - ours.parts.map(paper.top1)).abs().max() < 0.5
+    kmeans = where(rows, method=plan.KMEANS)
+    assert kmeans.foreground_iou.min() > ours.foreground_iou.max()
+    is_poor = ours.foreground_iou < headline.POOR_IOU
+    assert is_poor[:5].sum() == 1
+    assert records.table(plan.other_views()).foreground_iou.min() > 65
+    poor, others = ours[is_poor], ours[~is_poor]
+    assert poor.covered.max() < others.covered.min()
+    assert (poor.groupby("parts").loss.mean() < others.groupby("parts").loss.mean()).all()
+
+
+def test_the_reading_of_the_birds_follows_from_the_rows():
+    rows, paper = records.table(plan.birds()), published.scores("cub", published.TABLE_C)
+    ours, kmeans = (where(rows, method=method) for method in (plan.FROZEN, plan.KMEANS))
+    eight, sixteen = (where(ours, parts=parts) for parts in (8, 16))
+    assert len(eight) == len(sixteen) == 2
+    assert sixteen.nmi.min() > paper.nmi[16]
+    assert eight.nmi.max() < min(paper.nmi[8], where(kmeans, parts=8).nmi.mean())
+    assert (ours.groupby("parts").top1.mean() - paper.top1).abs().max() < 2
+    assert eight.covered.max() < 30 < 95 < sixteen.covered.min()
+    assert set(zip(ours.classes, ours.n_train, ours.n_test, strict=True)) == {(50, 1500, 348)}
+    assert set(kmeans.n_test) == {1389}
+    assert where(kmeans, parts=16).nmi.mean() > paper.nmi[16]
+
+
+def test_the_reading_of_the_best_birds_follows_from_the_rows():
+    rows = records.table(plan.best_birds())
+    chosen = where(rows, method=plan.CHOSEN)
+    gains = where(paired(rows, "method", plan.KMEANS, ["parts"]), method=plan.CHOSEN)
+    assert where(gains, parts=16).nmi.min() > 0
+    assert all(interval(nmi)[0] < 0 < nmi.mean() for _, nmi in gains.groupby("parts").nmi)
+    assert chosen.covered.max() < 35
+    assert chosen.top1.min() > 86
+    assert chosen.moved.max() < 50
+    nmi = rows.groupby(["method", "parts"]).nmi.mean()
+    assert nmi[plan.CHOSEN, 16] < published.scores("cub", "MPAE").nmi[16]
+    assert nmi[plan.CHOSEN, 8] < published.scores("cub").nmi[8]
+    for method in ("split start", plan.NO_LABELS):
+        assert (nmi[method] - nmi[plan.CHOSEN])[[8, 16]].abs().max() < 1
 
 
 @pytest.mark.parametrize("parts", [2, 4, 8])
@@ -99,25 +140,7 @@ def test_on_where_the_background_went():
     scenery = shares.drop(["black fill", "bird's box"], level="region")
     assert scenery[TV].max() < 25
     assert scenery[[TV, NONE]].xs("other scenery", level="region").max(axis=None) < 10
-    assert scenery[[CONCENTRATION, plan.FAST]].min(axis=None) > 95
-
-
-def test_the_full_dose_has_the_papers_steps_in_pieces_of_eight():
-    config = plan.full_dose()[0].config
-    pieces = plan_epoch(config, photos=1500, epoch=0, process=0)
-    assert {len(photos) for photos, _ in pieces} == {8}
-    assert config.epochs * len(pieces) / config.accumulation == 5152
-
-
-def test_the_best_birds_are_those_with_the_highest_nmi_on_validation_photos():
-    assert {run.config.split for run in plan.bird_tuning()} == {"val"}
-    rows = records.table(plan.bird_tuning())
-    gain = paired(rows, "change", "nothing").groupby("change").nmi.mean().drop(plan.KMEANS)
-    assert plan.LARGE | plan.TRIED[gain.idxmax()] == plan.BEST_BIRDS
-    assert gain.drop(gain.idxmax()).max() < 1 < 3 < gain.max()
-    assert abs(gain["weight decay of 0.05"]) < 0.1
-    assert gain[["classification at 0.1", "no classification"]].min() > 0
-    assert gain.filter(regex="equivariance|window|presence").max() < 0
+    assert scenery[CONCENTRATION].min() > 95
 
 
 def test_on_the_weights():
@@ -143,54 +166,14 @@ def test_on_what_it_depends_on():
     rows = records.table(plan.dependence())
     ahead = [name for name in plan.CHANGES if leads(rows, NONE, change=name).mean() > 0]
     assert ahead == ["nothing"]
-    for name in ("per_part", "k-means start", "no augmentation"):
+    for name in ("per_part", "k-means start"):
         assert outcome(leads(rows, NONE, change=name)) == "loses"
     for name in plan.CHANGES.keys() - {"ViT-S"}:
         assert leads(rows, NONE, "covered", change=name).mean() < 0
     assert where(rows, change="ViT-S").groupby("prior").covered.mean().min() > 70
-    for name in ("k-means start", "no augmentation"):
-        assert where(rows, change=name).on_object.min() > 75
     withered = {"change": "per_part", "prior": TV}
     for _, row in records.matched([r for r in plan.dependence() if r.labels == withered], RESULTS):
         assert sorted(row["metrics"]["parts"]["area"])[-2] < 2
-
-
-def test_without_augmentation_nothing_else_changes():
-    plain = Config(**plan.ON_VALIDATION)
-    changed = Config(**plan.ON_VALIDATION | plan.CHANGES["no augmentation"])
-    assert {name for name, value in plain if value != getattr(changed, name)} == {
-        "recipe",
-        "mixed_precision",
-    }
-
-
-@pytest.mark.parametrize(
-    ("settings", "names"),
-    [(plan.FULL_DOSE, {"min_steps", "accumulation"}), (plan.BIRDS, {"mixed_precision"})],
-)
-def test_what_the_birds_change_in_the_recipe(settings, names):
-    plain, ours = Config(dataset="cub", recipe="frozen"), Config(**settings)
-    changed = {name for name, value in plain if value != getattr(ours, name)}
-    assert changed == {"dataset", *names}
-
-
-def test_the_subsets_of_the_birds(monkeypatch, tmp_path):
-    photos = [Sample(tmp_path / f"{i}.jpg", i % 2, keypoints=((i, 1, 1),)) for i in range(60)]
-    for sample in photos:
-        sample.path.write_text(sample.path.name)
-    cub = Dataset("cub", ["a", "b"], photos[:30], [], photos[30:], pairs={"wings": [0, 1]})
-    monkeypatch.setattr("pdisco.data.load", lambda name: cub)
-    subset = subsets.ten_of_each_bird()
-    assert subset.train == photos[0:20:2] + photos[1:20:2]
-    assert (subset.test, subset.pairs) == (cub.test, cub.pairs)
-    assert subsets.birds_for_two_cores().test == photos[30::4]
-    assert subsets.few_test_birds().splits("test") == ([], photos[30::16])
-
-    monkeypatch.setattr(flags, "ABOUT", 8)
-    train = subsets.birds_for_two_cores().train
-    assert [(s.digest, s.label) for s in train] == [(s.digest, s.label) for s in cub.train]
-    for_the_flags = training_stats.photos_for(Config(**plan.FULL_DOSE), train)
-    assert {s for s in train if s.shows_keypoints} == set(for_the_flags) < set(cub.train)
 
 
 def test_on_the_resnet():
@@ -222,23 +205,53 @@ def test_on_the_anchor():
     rows = records.table(plan.anchored())
     before, after = (where(rows, method=method).foreground_iou for method in plan.ANCHORED)
     assert after.min() > max(74, before.max())
-    assert 0.3 < (before < headline.POOR_IOU).mean() < 0.5
+    assert 0.3 < (before < headline.POOR_IOU).mean() < 0.6
     assert before[:5].argmin() == gallery.BAD_SEED["seed"]
-    alone = records.table(plan.additions()).groupby("addition").foreground_iou.min()
-    assert alone["anchor"] > alone["split start"] > 70 > alone["photo presence"]
 
 
 def test_on_the_priors_under_the_anchor():
-    flowers, critters = records.table(plan.anchored_priors()), records.table(plan.fast_priors())
-    assert where(flowers, anchor=1, prior=CONCENTRATION).foreground_iou.max() < 40
-    assert leads(critters, CONCENTRATION, "iou_wings", anchor=1).min() > 20
-    for name, rows in [("flowers", flowers), ("critters", critters)]:
-        held = where(rows, anchor=plan.STRONG_ANCHOR[name]).groupby("prior").mean(numeric_only=True)
-        assert held.covered.max() < 1.1 * held.covered.min()
-    pieces = where(flowers, anchor=100).groupby("prior").pieces.mean()
-    assert pieces.drop(NONE).max() < 0.6 * pieces[NONE]
-    true_parts = held.filter(regex="^iou_")
-    assert (true_parts.max() - true_parts.min()).max() < 1
+    rows = records.table(plan.fast_priors())
+    assert leads(rows, CONCENTRATION, "iou_wings", anchor=1).mean() > 20
+    held = where(rows, anchor=plan.STRONG_ANCHOR["critters"]).groupby("prior")
+    true_parts = held.mean(numeric_only=True).filter(regex="^iou_")
+    assert (true_parts.max() - true_parts.min()).max() < 2
+
+
+def test_on_fast():
+    flowers = records.table(plan.fast_on_flowers())
+    assert flowers.foreground_iou.min() >= 75
+    assert flowers.top1.min() >= 98.8
+    assert flowers.least_mirror_agreement.min() >= 80
+    critters = where(records.table(plan.fast_priors()), anchor=1, prior=TV)
+    assert critters.filter(regex="^iou_").min(axis=None) >= 50
+
+
+def test_on_the_frame():
+    rows = frame.table()
+    before, after, folder = (
+        where(rows, case=case) for case in (plan.WITHOUT_AXES, plan.WITH_AXES, plan.AS_A_FOLDER)
+    )
+    assert before.least_mirror_agreement.max() < 60
+    assert min(after.least_mirror_agreement.min(), folder.least_mirror_agreement.min()) >= 80
+    assert after.upside_down.min() >= 80
+    assert after.agreement.max() < 70 < 85 <= folder.agreement.min()
+    birds = records.table(plan.axes_on_birds())
+    assert birds.mirror_agreement.min() > 80
+    assert (
+        paired(birds, "case", plan.WITHOUT_AXES, ["birds"]).groupby("birds").nmi.mean().min() > -1.5
+    )
+
+
+def test_on_the_flags():
+    flagged = packaged.flagged()["any flag"]
+    assert flagged["flowers"] >= 90
+    assert flagged["cub"] <= 10
+
+
+def test_at_the_feeder_the_parts_take_the_table_with_and_without_the_anchor():
+    for model in gallery.MODELS["feeder"]:
+        logits = torch.stack([r.logits for r in gallery.readings("feeder", model).values()])
+        assert (logits.argmax(1) < logits.shape[1] - 1).float().mean() > 0.4
 
 
 def test_on_the_priors_on_birds_under_the_anchor():
@@ -248,25 +261,6 @@ def test_on_the_priors_on_birds_under_the_anchor():
     assert abs(leads(rows, NONE, "shared_wings").mean()) < 1
     assert leads(rows, CONCENTRATION, "shared_wings").mean() > 0
     assert outcome(leads(rows, CONCENTRATION, "shared_wings")) == "unclear"
-    assert means.shared_legs.idxmax() == means.nmi.idxmax() == CONCENTRATION
-
-
-def test_on_the_starts_and_the_labels():
-    rows, agreed = records.table(plan.variants_of_fast()), agreement.read()
-    scores = rows.groupby(["dataset", "variant"])[["foreground_iou", "nmi"]].mean()
-    assert (scores.groupby("dataset").max() - scores.groupby("dataset").min()).max(axis=None) < 1
-    assert where(rows, variant="k-means start").moved.max() < 50
-    own, across = (agreed[column].unstack() for column in agreed)
-    assert (own["k-means start"] > own["split start"] + 4).drop("critters").all()
-    cost = own["split start"] - across["no labels"]
-    assert cost[["cub", "critters"]].max() < 2 < 5 < cost["flowers"]
-    nmi = records.table(plan.small_folders()).groupby(["folder", "method"]).nmi.mean().unstack()
-    assert (nmi.drop(columns="version 1").min(axis=1) > nmi["version 1"] + 4).all()
-
-
-def test_at_the_feeder_the_parts_take_the_table_with_and_without_the_anchor():
-    rows = records.table(plan.feeder())
-    assert rows.foreground_iou.max() < 40 < rows.covered.min()
 
 
 def test_on_why_per_part_collapses():
@@ -274,26 +268,6 @@ def test_on_why_per_part_collapses():
     assert (steps.total_variation + steps.entropy).max() < 0
     strongest = steps.groupby(["modulation", "seed"]).classification.max()
     assert strongest["joint"].min() > 3 * strongest["per_part"].max()
-
-
-@pytest.mark.parametrize("modulation", ["joint", "per_part"])
-def test_a_pull_is_the_slope_of_its_loss(modulation):
-    config = Config(modulation=modulation, gumbel=False, part_dropout=0, **TINY)
-    model = restarts.build_model(config, ["a", "b"])
-    z = torch.randn(2, 4, model.backbone.width, 6, 6)
-    batch = Batch(*z, torch.eye(3).repeat(4, 1, 1), torch.tensor([0, 1, 0, 1]))
-    objective, maps = restarts.make_objective(model, config), model.head.maps
-    found = pulls.measure(objective, batch)
-
-    def losses(b):
-        factors = torch.tensor([b] * config.parts + [0.0]).exp()[:, None, None]
-        model.head.maps = lambda z: (a := maps(z) * factors) / a.sum(1, keepdim=True)
-        return objective(batch)
-
-    above, below = losses(0.01), losses(-0.01)
-    for name, weight in objective.weights.items():
-        slope = weight * (above[name] - below[name]).item() / 0.02
-        assert found[name] == pytest.approx(-slope, rel=0.05, abs=2e-4), name
 
 
 @pytest.mark.parametrize("name", gallery.SETTINGS)

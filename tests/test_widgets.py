@@ -99,6 +99,19 @@ def test_a_stroke_begins_on_the_grid_and_reset_undoes_it(phone):
     assert painted(phone).equal(first)
 
 
+def test_a_stroke_that_leaves_the_grid_paints_nothing_there(phone):
+    box = show(phone, demos.playground()).locator("canvas").bounding_box()
+    phone.get_by_role("button", name="empty").click()
+    below = box["y"] + box["height"] + 20
+    phone.mouse.move(box["x"] + 30, below - 60)
+    phone.mouse.down()
+    phone.mouse.move(box["x"] + 30, below)
+    inside = painted(phone)
+    phone.mouse.move(box["x"] + 250, below)
+    assert inside.any()
+    assert painted(phone).equal(inside)
+
+
 def test_each_control_of_the_player_changes_its_pictures(phone):
     show(phone, emergence.player())
     expect(phone.locator(".legend")).to_have_text("part 1part 2part 3part 4background")
@@ -158,6 +171,7 @@ def test_the_chapters_words_follow_from_the_films():
     assert max(tv["iou_head"], tv["iou_body"]) < 10
     assert tv["foreground_iou"] < none["foreground_iou"]
     assert sorted(tv["parts"]["area"])[1] < 2
+    assert final("critters", "no entropy")["foreground_iou"] > tv["foreground_iou"] + 10
     assert final("critters", "no classification")["iou_wings"] > 70
     for name in emergence.RUNS:
         run = final("critters", name)

@@ -37,6 +37,28 @@ function makeZoomable(image) {
   };
 }
 
+// A line of code that wraps continues under its own indentation, and never breaks inside a flag.
+function wrapByLine(pre) {
+  const texts = document.createTreeWalker(pre, NodeFilter.SHOW_TEXT), found = [];
+  while (texts.nextNode()) found.push(texts.currentNode);
+  for (const text of found) {
+    text.replaceWith(...text.data.split(/((?<!\S)--?[a-z][\w-]*)/).map(
+      (piece, i) => (i % 2 ? make("span", { className: "flag", textContent: piece }) : piece),
+    ));
+  }
+  // Pygments closes every tag at the end of a line.
+  pre.innerHTML = pre.innerHTML.trimEnd().split("\n").map((line) => `<span class="line">${line}</span>`).join("\n");
+  for (const line of pre.children) line.style.setProperty("--hang", `${line.textContent.search(/\S|$/) + 2}ch`);
+}
+
+// Paper is white, so a dark page prints in the light theme.
+let themeOnScreen;
+window.addEventListener("beforeprint", () => {
+  themeOnScreen = document.documentElement.dataset.theme;
+  document.documentElement.dataset.theme = "light";
+});
+window.addEventListener("afterprint", () => { document.documentElement.dataset.theme = themeOnScreen; });
+
 // From disk, a browser ignores `download` and refuses `fetch`, but it does load scripts. So each
 // source also comes as a script that calls this: see extension.py.
 function saveSource(name, text) {
@@ -55,6 +77,7 @@ document.addEventListener("click", (event) => {
 
 window.addEventListener("load", async () => {
   const all = (selector) => [...document.querySelectorAll(`.bd-article ${selector}`)];
+  all(".highlight > pre").forEach(wrapByLine);
   all("figure picture img").forEach(makeZoomable);
   all("table").filter((table) => !table.closest(".pdisco-explorer")).map(scrollerOf).forEach(cueScrolling);
   await window.MathJax?.startup?.promise;

@@ -49,11 +49,15 @@ def check(answer: Any, expected: Any, tolerance: float = 1e-3) -> Markdown:
     """The verdict on an exercise. It gives no answer away, and never stops a notebook."""
     if answer is None or answer is ...:
         return Markdown("**Not tried yet.** Put your answer in place of the dots.")
-    ours, theirs = (torch.as_tensor(value).double() for value in (expected, answer))
-    if theirs.shape != ours.shape:
-        shapes = tuple(theirs.shape), tuple(ours.shape)
+    try:
+        given, right = torch.as_tensor(answer), torch.as_tensor(expected)
+    except (TypeError, ValueError, RuntimeError):
+        return Markdown("**Not yet.** The answer should be a number or a tensor.")
+    if given.shape != right.shape:
+        shapes = tuple(given.shape), tuple(right.shape)
         return Markdown(f"**Not yet.** The shape is {shapes[0]}, and should be {shapes[1]}.")
-    is_right = torch.allclose(theirs, ours, rtol=tolerance, atol=1e-4)
+    tolerance *= right.is_floating_point()  # A count must be exact.
+    is_right = torch.allclose(given.double(), right.double(), rtol=tolerance, atol=1e-4)
     return Markdown("**Right.**" if is_right else "**Not yet.** The shape is right, the value not.")
 
 

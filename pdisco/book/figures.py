@@ -4,6 +4,7 @@ import base64
 import html
 import io
 import math
+import re
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -67,8 +68,8 @@ def show(figure: Figure, caption: str, alt: str) -> None:
     image = f'<img src="{address(figure)}" alt="{html.escape(alt)}" style="max-width:100%">'
     if isinstance(figure, Grid) and (narrow := figure.narrow):
         image = f'<source media="(max-width: 600px)" srcset="{address(narrow())}">{image}'
-    caption = f"<figcaption>{html.escape(caption)}</figcaption>"
-    display(HTML(f"<figure><picture>{image}</picture>{caption}</figure>"))
+    caption = re.sub("`(.+?)`", r"<code>\1</code>", html.escape(caption))
+    display(HTML(f"<figure><picture>{image}</picture><figcaption>{caption}</figcaption></figure>"))
 
 
 def grid(

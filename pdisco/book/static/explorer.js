@@ -10,6 +10,8 @@ const UPLOAD_PIECE = 1 << 20; // Jupyter drops messages of more than a few megab
 // Names reach the page only as text nodes and properties, never as markup.
 function tag(name, properties = {}, ...children) {
   const node = Object.assign(document.createElement(name), properties);
+  // After Back, a browser would restore the menus, and not the pictures that they stand for.
+  if (name === "select" || name === "input") node.autocomplete = "off";
   node.append(...children);
   return node;
 }

@@ -1,5 +1,5 @@
 // One part on a square grid, as a flat array `a`; the background is 1 - a. The two losses follow
-// pdisco.losses, and the descent pdisco.teaching.demos.descend. A test holds them equal.
+// pdisco.losses, and the descent pdisco.book.demos.descend. A test holds them equal.
 
 const BRUSH = 1; // Patches on each side of the pointer.
 
@@ -108,6 +108,7 @@ function render(root, { side: n, shapes, weights, colours }) {
   }
 
   function paint([x, y]) {
+    if (x !== onGrid(x) || y !== onGrid(y)) return; // A stroke may leave the grid and come back.
     for (let row = Math.max(y - BRUSH, 0); row <= Math.min(y + BRUSH, n - 1); row++) {
       a.fill(1 - tool.selectedIndex, row * n + Math.max(x - BRUSH, 0), row * n + Math.min(x + BRUSH + 1, n));
     }
@@ -118,7 +119,7 @@ function render(root, { side: n, shapes, weights, colours }) {
     if (event.type === "pointerdown") stroke = event.pointerId;
     // Only a press on the grid begins a stroke, and a second finger does not join it.
     if (!event.buttons || event.pointerId !== stroke) return;
-    const to = [event.offsetX / canvas.clientWidth, event.offsetY / canvas.clientHeight].map((at) => onGrid(at * n));
+    const to = [event.offsetX / canvas.clientWidth, event.offsetY / canvas.clientHeight].map((at) => Math.floor(at * n));
     if (event.type === "pointerdown") { cursor = to; canvas.setPointerCapture(stroke); }
     // A quick stroke skips patches between two events.
     for (let i = 0; i <= n; i++) paint(cursor.map((from, axis) => Math.round(from + (to[axis] - from) * i / n)));

@@ -2,6 +2,8 @@
 
 function tag(name, properties = {}, ...children) {
   const node = Object.assign(document.createElement(name), properties);
+  // After Back, a browser would restore the menus, and not the pictures that they stand for.
+  if (name === "select" || name === "input") node.autocomplete = "off";
   node.append(...children);
   return node;
 }
