@@ -30,7 +30,9 @@ View = Callable[[Image.Image], Tensor]
 def views_of(size: int, seed: int) -> dict[str, View]:
     """Each gives pixels (3, S, S), and moves any two pictures of one size alike."""
     return {
-        TURNED: lambda photo: views.augment(photo, size, np.random.default_rng(seed)),
+        TURNED: lambda photo: views.as_float(
+            views.augment(photo, size, np.random.default_rng(seed))
+        ),
         UNTURNED: lambda photo: views.to_tensor(views.centre_crop(photo, size)),
     }
 

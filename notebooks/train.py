@@ -55,6 +55,7 @@ view_seed = None
 augment = None
 prototype_start = None
 starts = None
+start_patches = None
 position_axes = None
 modulation = None
 gumbel = None

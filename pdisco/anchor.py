@@ -23,7 +23,6 @@ from torch import Tensor
 
 from pdisco.losses import border_mask
 
-FITTED_PATCHES = 10_000
 COMPONENTS, SHRINKAGE = 128, 0.3
 # The standard deviation of the first logits. Raw centres would saturate the softmax.
 LOGIT_SPREAD = 3.0
@@ -60,9 +59,9 @@ def keep_without_position(
     optimiser.register_step_post_hook(project_after_step)
 
 
-def split(x: Tensor, seed: int) -> Tensor:
+def split(x: Tensor, seed: int, most: int = 10_000) -> Tensor:
     """The split: prototypes (2, D) of the object and of the background."""
-    return from_kmeans(x, 1, seed)
+    return from_kmeans(x, 1, seed, most)
 
 
 def from_split(split: Tensor, random: Tensor) -> Tensor:
@@ -70,26 +69,30 @@ def from_split(split: Tensor, random: Tensor) -> Tensor:
     return torch.cat([split[:1] + NUDGE * random[:-1], split[1:]])
 
 
-def from_kmeans(x: Tensor, parts: int, seed: int) -> Tensor:
+def from_kmeans(x: Tensor, parts: int, seed: int, most: int = 10_000) -> Tensor:
     """The k-means start (K+1, D): the object is already divided, before any loss has acted."""
     # One thread gives the same sums every time. scikit-learn warns of photos with equal patches.
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
-        sample = _sample(x.flatten(0, 2))
+        sample = _sample(x.flatten(0, 2), most)
         pca = PCA(min(COMPONENTS, *sample.shape), random_state=seed).fit(sample)
         mean, axes = torch.tensor(pca.mean_), torch.tensor(pca.components_)
         y = x @ axes.T - mean @ axes.T  # The patches in their principal components.
-        labels = cluster(y, parts, seed)
+        labels = cluster(y, parts, seed, most)
     w, b = _discriminants(y.flatten(0, 2), labels.flatten(), parts + 1)
     scale = LOGIT_SPREAD / (y @ w.T).std().clamp(min=1e-6)
     return mean + _as_prototypes(scale * w, scale * b) @ axes
 
 
-def cluster(y: Tensor, parts: int, seed: int) -> Tensor:
-    """Patches (B, H, W, D) → labels (B, H, W), where K is the background."""
+def cluster(y: Tensor, parts: int, seed: int, most: int = 10_000) -> Tensor:
+    """Patches (B, H, W, D) → labels (B, H, W), where K is the background.
+
+    The clusters are fitted on a sample of at `most` this many patches.
+    """
     # Begun at the rim and the middle of the photos, 2-means splits background from object.
     m = border_mask(*y.shape[1:3])
     halves = torch.stack([y[:, where].mean((0, 1)) for where in (m >= m.median(), m <= m.median())])
-    side = _kmeans(y.flatten(0, 2), 2, init=halves.numpy(), n_init=1).view(y.shape[:3]).float()
+    side = _kmeans(y.flatten(0, 2), 2, most, init=halves.numpy(), n_init=1)
+    side = side.view(y.shape[:3]).float()
     # Most of a patch's neighbours must agree, and more near the rim. This trims the object's halo.
     foreground = side * F.avg_pool2d(side, 3, 1, 1, count_include_pad=False) > (1 + m) / 2
     # What a whole object has in common is its species; without that, patches group by part.
@@ -98,17 +101,17 @@ def cluster(y: Tensor, parts: int, seed: int) -> Tensor:
     within = F.normalize((y - own_mean)[foreground])
     labels = torch.full(foreground.shape, parts)
     if len(within) >= parts:
-        labels[foreground] = _kmeans(within, parts, n_init=4, random_state=seed)
+        labels[foreground] = _kmeans(within, parts, most, n_init=4, random_state=seed)
     return labels
 
 
-def _sample(rows: Tensor) -> np.ndarray:
-    """At most `FITTED_PATCHES` of the rows, and always the same ones."""
-    return rows.numpy()[np.random.default_rng(0).permutation(len(rows))[:FITTED_PATCHES]]
+def _sample(rows: Tensor, most: int) -> np.ndarray:
+    """At `most` this many of the rows, and always the same ones."""
+    return rows.numpy()[np.random.default_rng(0).permutation(len(rows))[:most]]
 
 
-def _kmeans(y: Tensor, clusters: int, **options: Any) -> Tensor:
-    kmeans = KMeans(clusters, max_iter=40, **options).fit(_sample(y))
+def _kmeans(y: Tensor, clusters: int, most: int, **options: Any) -> Tensor:
+    kmeans = KMeans(clusters, max_iter=40, **options).fit(_sample(y, most))
     return torch.tensor(kmeans.predict(y.numpy())).long()
 
 

@@ -50,7 +50,14 @@ RECIPES: dict[str, dict[str, Any]] = {
     "paper": PAPER,
 }
 # What the data set changes: the named ones with birds, and any photos of a user's own.
-FOR_OWN_PHOTOS = {"fast": {"prototype_start": "kmeans", "photo_presence_weight": 3.0}}
+FOR_OWN_PHOTOS = {
+    "fast": {
+        "prototype_start": "kmeans",
+        "starts": 1,
+        "start_patches": 100_000,
+        "photo_presence_weight": 3.0,
+    }
+}
 FOR_BIRDS: dict[str, dict[str, Any]] = {
     "fast": {"image_size": 448, "photo_presence_weight": 3.0, "photo_presence_window": 3},
     "frozen": {"image_size": 518, "batch_size": 32},
@@ -118,6 +125,9 @@ class Config(BaseModel):
         "split", "all parts alike on the object, already clustered, or as in the paper"
     )
     starts: Count = _setting(3, "starts to try under the anchor; the lowest loss goes on", le=32)
+    start_patches: int = _setting(
+        10_000, "patches that the split and k-means are fitted on", ge=1000, le=100_000
+    )
     position_axes: int = _setting(
         8, "directions that tell a patch's position, which the parts may not use", ge=0, le=64
     )

@@ -127,7 +127,7 @@ def test_a_resumed_run_keeps_its_precision(photos, began_with_it, monkeypatch):
 
 def test_a_run_ends_with_its_scores_its_picture_and_the_next_command(run, said):
     pdisco.train(run.config)
-    *_, scores, top1, folder, picture, command = said().strip().splitlines()
+    scores, top1, *_, folder, picture, command = said().strip().rpartition("\n\n")[2].splitlines()
     assert scores.startswith("Scores on 6 photos: top1")
     assert "on 6 photos, with a 95% interval" in top1
     assert (folder, picture.split()[1]) == (f"Run folder: {run.folder}", f"{run.folder}/parts.png")

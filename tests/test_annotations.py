@@ -96,14 +96,24 @@ def test_parts_in_colours_on_a_clear_ground_are_refused():
 def test_a_band_of_255_is_not_scored_but_255_alone_is_the_object(run, said):
     everything = pdisco.load(run.folder)
     everything.head.prototypes.data[-1] += 100
-    assert iou(everything, masked(np.where(SQUARE, 1, 255).astype(np.uint8))) == 100
+    banded = np.where(SQUARE, 1, 255).astype(np.uint8)
+    banded[0, 0] = 0  # Outside the crop.
+    assert iou(everything, masked(banded)) == 100
     assert "the pixels of 255 are not scored" in said()
     assert iou(everything, masked(255 * SQUARE)) == iou(everything, masked(SQUARE)) < 30
 
 
-def test_a_mask_without_a_zero_draws_a_warning(said):
-    masked(2 - SQUARE)
-    assert "such as mask.png, have no 0" in said()
+def test_masks_without_a_zero_are_refused():
+    with pytest.raises(PdiscoError, match=r"has a 0, such as mask\.png"):
+        masked(2 - SQUARE)
+
+
+def test_a_mask_of_probabilities_is_cut_at_a_half():
+    Image.fromarray(np.where(SQUARE, 0.9, 0.2).astype(np.float32)).save("soft.tif")
+    assert (np.asarray(data.Mask(Path("soft.tif")).open()) == SQUARE).all()
+    Image.fromarray(np.where(SQUARE, 2.5, 0).astype(np.float32)).save("odd.tif")
+    with pytest.raises(PdiscoError, match="whole labels, or probabilities"):
+        data.Mask(Path("odd.tif")).open()
 
 
 @pytest.mark.parametrize(
@@ -120,10 +130,15 @@ def test_keypoints_are_checked_before_any_work(point, box, cause):
         Dataset.from_photos(four_photos(), split=SPLIT, keypoints=4 * [[point]], boxes=4 * [box])
 
 
-def test_empty_labels_and_untrained_classes_are_named(said):
-    Dataset.from_photos(four_photos(), ["red", float("nan"), "Red", "red"], split=SPLIT)
+@pytest.mark.parametrize("empty", [float("nan"), None, "", " "])
+def test_an_empty_label_is_refused(empty):
+    with pytest.raises(PdiscoError, match=r"empty label, such as a1\.png"):
+        Dataset.from_photos(four_photos(), ["red", empty, "red", "red"], split=SPLIT)
+
+
+def test_a_class_without_training_photos_is_named(said):
+    Dataset.from_photos(four_photos(), ["red", "blue", "Red", "red"], split=SPLIT)
     message = said()
-    assert "'nan' is probably made of empty labels: that of a1.png" in message
     assert "'Red' has no training photo" in message
     assert "Is it 'red'?" in message
 

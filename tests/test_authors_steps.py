@@ -26,7 +26,9 @@ def resample_twice(maps, t, grid):
 
 
 def three_steps(case):
-    config = Config(recipe="paper", batch_size=4, epochs=3, halve_every=2, device="cpu")
+    config = Config(
+        recipe="paper", image_size=SIZE, batch_size=4, epochs=3, halve_every=2, device="cpu"
+    )
     model = pdisco.load(REFERENCE / "steps" / "initial.safetensors")
     model.backbone.unfreeze(SIZE)
     model.head.gumbel, model.head.part_dropout = False, 0
@@ -79,7 +81,7 @@ def test_the_augmentation_is_the_published_one_and_leaves_other_draws_alone(seed
     ]
     torch.manual_seed(int(np.random.default_rng(seed).integers(2**63)))
     expected, before = transforms.Compose(published)(photo), torch.get_rng_state()
-    assert views.augment(photo, 56, np.random.default_rng(seed)).equal(expected)
+    assert views.as_float(views.augment(photo, 56, np.random.default_rng(seed))).equal(expected)
     assert torch.get_rng_state().equal(before)
 
 

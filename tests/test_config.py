@@ -82,7 +82,8 @@ def test_a_new_recipe_brings_its_defaults_and_keeps_what_was_chosen():
     changed = Config(parts=9, epochs=7).replace(recipe="paper", dataset="cub")
     assert changed == Config(parts=9, epochs=7, recipe="paper", dataset="cub")
     assert Config(batch_size=Config().batch_size).replace(recipe="paper").batch_size == 32
-    assert Config(**Config().model_dump()).replace(recipe="paper") == Config(recipe="paper")
+    for epochs in (27, 28):  # The second is also the default of `frozen`.
+        assert Config(recipe="frozen", epochs=epochs).replace(recipe="fast").epochs == epochs
 
 
 @pytest.mark.parametrize("name", ["inception_v3", "swin_tiny_patch4_window7_224"])

@@ -129,14 +129,14 @@ def test_a_flower_mask_is_what_is_not_blue_after_a_median(tmp_path):
 
 
 def test_critters_follow_their_seed_and_have_the_shapes_in_dispute():
-    from pdisco.photos import measure
+    from pdisco.engine import shapes
 
     first, second = (
         critters.draw(next(iter(critters.SPECIES)), np.random.default_rng(1)) for _ in "ab"
     )
     assert first == second
     labels = np.stack([sample.mask.open() for sample in data.load("critters").train[:16]])
-    head, body, wings, tail = (measure.pieces_and_elongation(labels == k) for k in (1, 2, 3, 4))
+    head, body, wings, tail = (shapes.pieces_and_elongation(labels == k) for k in (1, 2, 3, 4))
     assert [np.median(part[0]) for part in (head, body, wings, tail)] == [1, 1, 2, 1]
     assert tail[1].mean() > 1.5 * max(head[1].mean(), body[1].mean())
 

@@ -30,9 +30,9 @@ def test_it_is_the_paper_recipe_with_a_frozen_backbone(dataset):
 def test_it_says_its_cost_first_and_shares_its_features(photos, empty_cache, said):
     run = train(photos, pairs=2)
     before_training = said().partition("Epoch")[0]
-    assert f"Features of {5 * 24 + 6} views take" in before_training
+    assert f"Features of {5 * 24 + 2 * 6} views take" in before_training
     assert "This run will take" in before_training
-    assert len(list(empty_cache.glob("features/*/*"))) == 5 * 24 + 6
+    assert len(list(empty_cache.glob("features/*/*"))) == 5 * 24 + 2 * 6
     assert pdisco.evaluate(run, str(photos)) == run.metrics
 
     fewer = train(photos, pairs=1, seed=1, prior="none")

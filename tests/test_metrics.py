@@ -5,7 +5,7 @@ from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 
 from helpers import REFERENCE
 from pdisco import metrics
-from pdisco.photos import measure
+from pdisco.engine import shapes
 
 
 def test_keypoint_metrics_equal_the_authors():
@@ -60,9 +60,9 @@ def test_shapes_with_known_answers():
     masks[3, range(4, 12), range(4, 12)] = True  # A diagonal line; the next mask is empty.
     masks[5, 2:10, 2:10] = True
     masks[5, 2:8, 4:8] = False  # A bar, 20 by 2, bent into a U.
-    pieces, elongation = measure.pieces_and_elongation(masks)
-    assert measure.area(masks) * 256 == pytest.approx([16, 24, 18, 8, 0, 40])
-    assert measure.boundary(masks) * 16 == pytest.approx([16, 28, 24, 32, 0, 44])
+    pieces, elongation = shapes.pieces_and_elongation(masks)
+    assert shapes.area(masks) * 256 == pytest.approx([16, 24, 18, 8, 0, 40])
+    assert shapes.boundary(masks) * 16 == pytest.approx([16, 28, 24, 32, 0, 44])
     assert pieces.tolist() == [1, 1, 2, 1, 0, 1]
     assert elongation == pytest.approx([1, 6, 1, 8, 0, 10])
 
@@ -71,7 +71,7 @@ def test_pairs_count_only_when_visible_and_far_apart():
     labels = np.array([[1, 1], [1, 2], [4, 4], [1, 1], [1, 1]])
     points = np.array([[[0, 0], [30, 40]]] * 4 + [[[0, 0], [3, 4]]])
     visible = np.array([[True, True]] * 3 + [[True, False], [True, True]])
-    assert measure.shared_pairs(labels, points, visible, background=4, apart=20) == (1, 3)
+    assert shapes.shared_pairs(labels, points, visible, background=4, apart=20) == (1, 3)
 
 
 def test_a_pixels_part_comes_from_bilinear_upsampling():

@@ -166,7 +166,7 @@ def test_a_prior_that_keeps_a_grid_is_trained_once(photos, module):
     )
     for _ in range(2):
         pdisco.compare({"mine": {"prior": "mine:prior"}}, 1, dataset=photos, **TINY)
-    assert len(list(Path("runs").iterdir())) == 1
+    assert len(list(Path("runs").glob("*seed*"))) == 1
 
 
 def test_a_mended_decoder_is_run(photos, module):

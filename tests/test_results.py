@@ -208,11 +208,11 @@ def test_the_subsets_of_the_birds(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("modulation", ["joint", "per_part"])
 def test_a_pull_is_the_slope_of_its_loss(modulation):
-    config = Config(modulation=modulation, gumbel=False, part_dropout=0, **TINY)
-    model = restarts.build_model(config, ["a", "b"])
+    config = Config(modulation=modulation, gumbel=False, part_dropout=0, anchor_weight=0, **TINY)
+    model = restarts.build_model(config, ["a", "b"], pdisco.backbone(config.backbone))
     z = torch.randn(2, 4, model.backbone.width, 6, 6)
     batch = Batch(*z, torch.eye(3).repeat(4, 1, 1), torch.tensor([0, 1, 0, 1]))
-    objective, maps = restarts.make_objective(model, config), model.head.maps
+    objective, maps = restarts.Candidate(model, config).objective, model.head.maps
     found = pulls.measure(objective, batch)
 
     def losses(b):

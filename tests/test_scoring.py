@@ -72,7 +72,9 @@ def with_masks():
         masked("b", [(GREEN, 0, 0, 4, 5)], [(GREEN, 0, 0, 4, 5)], label=1),
         masked("c", [(RED, 0, 0, 5, 2), (RED, 10, 10, 5, 2)], [], label=1),
     ]
-    return Dataset("boxes", ["redder", "greener"], test[:2], [], test, ["head", "tail"])
+    return Dataset(
+        "boxes", ["redder", "greener"], test[:2], [], test, ["head", "tail"], is_official=True
+    )
 
 
 def test_iou_is_summed_over_the_split_before_it_is_divided(with_masks):

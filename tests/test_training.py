@@ -11,7 +11,7 @@ import pdisco
 from helpers import TINY, call, picture, same_weights, train
 from pdisco import Config, PdiscoError, loop
 from pdisco.cli import main
-from pdisco.engine import backbones, hardware
+from pdisco.engine import backbones, cache, hardware
 from pdisco.engine.batches import plan_epoch
 from pdisco.objective import Objective
 
@@ -76,16 +76,16 @@ def test_other_settings_or_data_never_reuse_a_folder(photos):
 def test_only_changed_photos_go_through_the_backbone(photos, empty_cache, computed):
     mine = Path(shutil.copytree(photos, "mine"))
     train(mine)
-    assert sum(computed) == 2 * 24 + 6
+    assert sum(computed) == 2 * 24 + 2 * 6 + cache.NOISE_IMAGES
     computed.clear()
     train(mine, parts=2, prior="concentration", prototype_start="random")
     assert not computed
     picture(seed=999).save(mine / "red" / "new.png")
     train(mine)
-    assert 1 <= sum(computed) <= 2  # The new photo, or it and the test photo that it displaced.
+    assert 2 <= sum(computed) <= 4  # Two views of the new photo, and of any that it displaced.
     computed.clear()
     train(mine, image_size=70)
-    assert sum(computed) == 2 * 25 + 6
+    assert sum(computed) == 2 * 25 + 2 * 6 + cache.NOISE_IMAGES
 
 
 def test_a_truncated_cache_file_is_replaced(photos, empty_cache, computed):
@@ -101,7 +101,7 @@ def test_a_truncated_cache_file_is_replaced(photos, empty_cache, computed):
 def test_too_little_disk_is_refused_before_the_cache_fills(photos, empty_cache, monkeypatch):
     real = shutil.disk_usage(".")
     monkeypatch.setattr(shutil, "disk_usage", lambda _: real._replace(free=1000))
-    with pytest.raises(PdiscoError, match=r"54 views take.*PDISCO_CACHE"):
+    with pytest.raises(PdiscoError, match=r"60 views take.*PDISCO_CACHE"):
         train(photos)
     assert not (empty_cache / "features").exists()
 

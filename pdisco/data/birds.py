@@ -69,5 +69,5 @@ def read(name: str, root: Path) -> Dataset:
 def read_first_50(name: str, root: Path) -> Dataset:
     """CUB's first 50 species, on which the book's birds are trained and scored."""
     cub = read(name, root)
-    few = cub.with_samples(lambda samples: [sample for sample in samples if sample.label < 50])
-    return replace(few, classes=cub.classes[:50])
+    train, test = ([s for s in samples if s.label < 50] for samples in (cub.train, cub.test))
+    return replace(cub, classes=cub.classes[:50], train=train, test=test)

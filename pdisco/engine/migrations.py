@@ -31,6 +31,7 @@ ADDED_LATER: dict[str, Any] = {
     "extra_loss": None,
     "extra_loss_weight": 1.0,
     "position_axes": 0,
+    "start_patches": 10_000,
     **{f"{name}_weight": 0.0 for name in LOSSES if name not in _FIRST_LOSSES},
 }
 

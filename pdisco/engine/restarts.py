@@ -166,13 +166,14 @@ def start(configs: list[Config], data: TrainingData) -> list[Restarts]:
     def patches(config: Config) -> Tensor:
         return anchor.without_position(all_patches(), axes(config))
 
-    splits: dict[int, Tensor] = {}
+    splits: dict[tuple[int, int], Tensor] = {}
 
     def split(config: Config) -> Tensor:
-        if config.position_axes not in splits:
-            found = anchor.split(patches(config), seed)
-            splits[config.position_axes] = anchor.without_position(found, axes(config))
-        return splits[config.position_axes]
+        key = config.position_axes, config.start_patches
+        if key not in splits:
+            found = anchor.split(patches(config), seed, config.start_patches)
+            splits[key] = anchor.without_position(found, axes(config))
+        return splits[key]
 
     def candidate(config: Config, number: int) -> Candidate:
         own_seed = int(np.random.default_rng([seed, number]).integers(2**32)) if number else seed
@@ -181,7 +182,9 @@ def start(configs: list[Config], data: TrainingData) -> list[Restarts]:
         if config.prototype_start == "split":
             prototypes.data = anchor.from_split(split(config), prototypes.data)
         elif config.prototype_start == "kmeans":
-            prototypes.data = anchor.from_kmeans(patches(config), config.parts, own_seed)
+            prototypes.data = anchor.from_kmeans(
+                patches(config), config.parts, own_seed, config.start_patches
+            )
         prototypes.data = anchor.without_position(prototypes.data, axes(config))
         model.start = prototypes.detach().clone() if config.epochs else None
         is_anchored = config.anchor_weight and config.epochs
