@@ -55,7 +55,9 @@ def with_published(figure: Figure, scores: pd.Series) -> Figure:
     """Add the paper's figures, indexed by their line's label, to a chart of `seeds`."""
     axes = figure.axes[0]
     lines = [label.get_text() for label in axes.get_yticklabels()]
-    axes.scatter(scores[lines], range(len(lines)), 60, COLOURS[6], "*", label="paper", zorder=4)
+    axes.scatter(
+        scores[lines], range(len(lines)), 60, COLOURS[6], marker="*", label="paper", zorder=4
+    )
     return _with_legend_below(figure)
 
 

@@ -2,6 +2,7 @@
 
 import io
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -44,7 +45,8 @@ def record(results: Path) -> None:
     cases: dict[str, list[Job]] = {}
     for labels, config, _ in plan.frame():
         cases.setdefault(labels["case"], []).append(records.train(config))
-    rows, maps = [], {}
+    rows = []
+    maps: dict[str, Any] = {}
     for case, jobs in cases.items():
         common = {"case": case, "agreement": Variant(jobs).agreement, "commit": commit()}
         for job in jobs:

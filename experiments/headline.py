@@ -30,7 +30,8 @@ def _iou_at_four_parts(study: plan.Study, **labels: str) -> pd.Series:
 BEFORE_THE_FINDINGS = (
     "We trained the paper's model on Oxford Flowers, with four parts. The score is *IoU*: how well "
     "the parts together overlap the true flower, from 0 to 100%. To fit a laptop, our runs do not "
-    "train the backbone, and augment each photo once where the paper does so in every step."
+    "train the backbone, and keep one random crop, or *view*, of each photo, where the paper draws "
+    "a new one in every step."
 )
 
 
@@ -38,18 +39,20 @@ def findings() -> dict[str, str]:
     """By the chapter that has the evidence."""
     paper = published.scores("flowers").foreground_iou[4]
     before, after = (_iou_at_four_parts(plan.anchored(), method=m) for m in (AS_PUBLISHED, ANCHOR))
+    again = records.table(plan.other_views()).foreground_iou < POOR_IOU
     tv, concentration, none = (
         _iou_at_four_parts(plan.priors_on_flowers(), prior=prior).mean()
         for prior in PRIORS.values()
     )
     return {
         "results": "**With that frozen backbone and those fixed views, the paper reproduces, but "
-        f"not every time.** The best of {len(before)} runs has an IoU of {before.max():.0f}%, "
-        f"against the published {paper:.0f}%, but {(before < POOR_IOU).sum()} stay below "
-        f"{POOR_IOU}%. The paper's full recipe, which we have not run, may not fail so.",
-        "ablation": "**Total variation beats concentration, and is no better than neither.** The "
-        f"mean IoU is {tv:.0f}% with total variation, {concentration:.0f}% with concentration, and "
-        f"{none:.0f}% without them. With tuned weights, the two tie.",
+        f"not every time.** The best of {len(before)} runs has an IoU of {before.max():.1f}%, "
+        f"against the published {paper:.1f}%, but {(before < POOR_IOU).sum()} stay below "
+        f"{POOR_IOU}%. On another draw of the views, {again.sum()} of {len(again)} do. "
+        "The paper's full recipe, which we have not run, may not fail so.",
+        "ablation": "**Total variation beats concentration, and is no better than using neither.** "
+        f"The mean IoU is {tv:.0f}% with total variation, {concentration:.0f}% with concentration, "
+        f"and {none:.0f}% without them. With tuned weights, the two tie.",
         "anchor": "**Runs fail because no loss says where the object ends.** We add one that does, "
         f"the *anchor*, and the worst of the same runs then has {after.min():.0f}%. Our default "
         "recipe, `fast`, has it too. It fixes the outline, so that score does not test the paper.",

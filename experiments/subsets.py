@@ -77,8 +77,8 @@ def flowers_as_a_folder() -> Dataset:
         groups = ([s for s in samples if s.label == old][:10] for old in labels)
         return [replace(s, label=new) for new, group in enumerate(groups) for s in group]
 
-    splits = map(ten_of_each, (flowers.train, flowers.val, flowers.test))
-    return Dataset("120 flowers", [flowers.classes[label] for label in labels], *splits)
+    train, val, test = map(ten_of_each, (flowers.train, flowers.val, flowers.test))
+    return Dataset("120 flowers", [flowers.classes[label] for label in labels], train, val, test)
 
 
 def critters_at_a_feeder() -> Dataset:

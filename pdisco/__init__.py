@@ -1,9 +1,16 @@
 """pdisco: PDiscoFormer, which finds the parts of objects from class labels alone.
 
-The paper is in this folder. Read `model`, `losses`, `warps`, `objective` and `loop`, in that order,
-and `metrics` for the scores. `anchor` has our additions, and `config` every setting.
+The paper's method is in this folder. Read `model`, `warps`, `losses`, `objective` and `loop`, in
+that order, and `metrics` for the scores. `anchor` has our additions, and `config` every setting.
 
-`pdisco.train` puts them together, in `engine/training.py`. The folders below can all be ignored.
+A run of `pdisco.train` has four steps, which `engine/training.py` puts together:
+
+1. The backbone turns the photos into patch features. Two of the three recipes cache those.
+2. The head's prototypes start at random, as in the paper, or at one of the starts in `anchor`.
+3. `loop` trains the head on `objective`, epoch by epoch.
+4. Unseen photos are scored, with each of the `metrics` for which the data set has ground truth.
+
+You can learn the method, and add a loss, without opening the folders below this one.
 """
 
 from importlib import import_module

@@ -24,20 +24,20 @@ from torch import Tensor
 from pdisco.losses import border_mask
 
 COMPONENTS, SHRINKAGE = 128, 0.3
-# The standard deviation of the first logits. Raw centres would saturate the softmax.
+# The standard deviation of the first similarities. A much larger one would make the maps one-hot.
 LOGIT_SPREAD = 3.0
-# How much of the random start sets the parts apart in the split start.
+# The scale of the noise that sets the parts apart in the split start.
 NUDGE = 0.3
 
 
 def position_axes(x: Tensor, count: int) -> Tensor:
     """Features (B, H, W, D) of images of noise → up to `count` orthonormal axes (r, D).
 
-    Noise shows nothing, so what is left after averaging the images is each patch's position.
+    Noise images have no content, so their mean features encode only each patch's position.
     """
     by_position = x.mean(0).flatten(0, 1)  # (HW, D)
     axes = torch.linalg.svd(by_position - by_position.mean(0), full_matrices=False).Vh
-    # A narrow backbone must keep most of its channels.
+    # At most D/4 directions are removed, so that a small backbone keeps its content.
     return axes[: min(count, len(by_position) - 1, x.shape[3] // 4)]
 
 
@@ -59,59 +59,59 @@ def keep_without_position(
     optimiser.register_step_post_hook(project_after_step)
 
 
-def split(x: Tensor, seed: int, most: int = 10_000) -> Tensor:
+def object_split(x: Tensor, seed: int, max_patches: int = 10_000) -> Tensor:
     """The split: prototypes (2, D) of the object and of the background."""
-    return from_kmeans(x, 1, seed, most)
+    return kmeans_start(x, 1, seed, max_patches)
 
 
-def from_split(split: Tensor, random: Tensor) -> Tensor:
+def split_start(object_split: Tensor, random: Tensor) -> Tensor:
     """The split start (K+1, D): all parts begin alike, so only the losses can tell them apart."""
-    return torch.cat([split[:1] + NUDGE * random[:-1], split[1:]])
+    return torch.cat([object_split[:1] + NUDGE * random[:-1], object_split[1:]])
 
 
-def from_kmeans(x: Tensor, parts: int, seed: int, most: int = 10_000) -> Tensor:
+def kmeans_start(x: Tensor, parts: int, seed: int, max_patches: int = 10_000) -> Tensor:
     """The k-means start (K+1, D): the object is already divided, before any loss has acted."""
     # One thread gives the same sums every time. scikit-learn warns of photos with equal patches.
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
-        sample = _sample(x.flatten(0, 2), most)
+        sample = _sample(x.flatten(0, 2), max_patches)
         pca = PCA(min(COMPONENTS, *sample.shape), random_state=seed).fit(sample)
         mean, axes = torch.tensor(pca.mean_), torch.tensor(pca.components_)
         y = x @ axes.T - mean @ axes.T  # The patches in their principal components.
-        labels = cluster(y, parts, seed, most)
+        labels = cluster(y, parts, seed, max_patches)
     w, b = _discriminants(y.flatten(0, 2), labels.flatten(), parts + 1)
     scale = LOGIT_SPREAD / (y @ w.T).std().clamp(min=1e-6)
     return mean + _as_prototypes(scale * w, scale * b) @ axes
 
 
-def cluster(y: Tensor, parts: int, seed: int, most: int = 10_000) -> Tensor:
+def cluster(y: Tensor, parts: int, seed: int, max_patches: int = 10_000) -> Tensor:
     """Patches (B, H, W, D) → labels (B, H, W), where K is the background.
 
-    The clusters are fitted on a sample of at `most` this many patches.
+    The clusters are fitted on a sample of at most `max_patches`.
     """
     # Begun at the rim and the middle of the photos, 2-means splits background from object.
     m = border_mask(*y.shape[1:3])
     halves = torch.stack([y[:, where].mean((0, 1)) for where in (m >= m.median(), m <= m.median())])
-    side = _kmeans(y.flatten(0, 2), 2, most, init=halves.numpy(), n_init=1)
+    side = _kmeans(y.flatten(0, 2), 2, max_patches, init=halves.numpy(), n_init=1)
     side = side.view(y.shape[:3]).float()
     # Most of a patch's neighbours must agree, and more near the rim. This trims the object's halo.
     foreground = side * F.avg_pool2d(side, 3, 1, 1, count_include_pad=False) > (1 + m) / 2
-    # What a whole object has in common is its species; without that, patches group by part.
+    # Subtracting each object's mean feature makes patches cluster by part, and not by class.
     inside = foreground[..., None]
     own_mean = (y * inside).sum((1, 2), True) / inside.sum((1, 2), True).clamp(min=1)
     within = F.normalize((y - own_mean)[foreground])
     labels = torch.full(foreground.shape, parts)
     if len(within) >= parts:
-        labels[foreground] = _kmeans(within, parts, most, n_init=4, random_state=seed)
+        labels[foreground] = _kmeans(within, parts, max_patches, n_init=4, random_state=seed)
     return labels
 
 
-def _sample(rows: Tensor, most: int) -> np.ndarray:
-    """At `most` this many of the rows, and always the same ones."""
-    return rows.numpy()[np.random.default_rng(0).permutation(len(rows))[:most]]
+def _sample(rows: Tensor, max_patches: int) -> np.ndarray:
+    """At most `max_patches` of the rows, and always the same ones."""
+    return rows.numpy()[np.random.default_rng(0).permutation(len(rows))[:max_patches]]
 
 
-def _kmeans(y: Tensor, clusters: int, most: int, **options: Any) -> Tensor:
-    kmeans = KMeans(clusters, max_iter=40, **options).fit(_sample(y, most))
+def _kmeans(y: Tensor, clusters: int, max_patches: int, **options: Any) -> Tensor:
+    kmeans = KMeans(clusters, max_iter=40, **options).fit(_sample(y, max_patches))
     return torch.tensor(kmeans.predict(y.numpy())).long()
 
 

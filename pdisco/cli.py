@@ -12,7 +12,7 @@ from pdisco._support import files
 from pdisco._support.catalogue import CATALOGUE
 from pdisco._support.errors import PdiscoError, explained, nearest
 from pdisco._support.progress import log
-from pdisco.config import Config
+from pdisco.config import Config, choices
 
 MODEL = "a run folder, a weights file, a hub id, or a packaged head: flowers, birds or critters"
 EVALUATE = ("dataset", "data_dir", "image_size", "device", "workers")
@@ -25,7 +25,13 @@ def _add_settings(command: argparse.ArgumentParser, names: Iterable[str]) -> Non
         field = Config.model_fields[name]
         flags = dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"])
         bare: dict[str, Any] = {"nargs": "?", "const": "true"} if field.annotation is bool else {}
-        command.add_argument(*flags, dest=name, metavar="X", help=field.description, **bare)
+        command.add_argument(
+            *flags,
+            dest=name,
+            metavar="|".join(choices(name)) or "X",
+            help=field.description,
+            **bare,
+        )
 
 
 def _parser() -> argparse.ArgumentParser:

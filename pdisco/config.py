@@ -26,8 +26,8 @@ _OWN |= {"dataset": "a pdisco.data.Dataset", "backbone": "an nn.Module"}
 
 # These switch our additions off.
 WITHOUT_OURS = {"anchor_weight": 0.0, "photo_presence_weight": 0.0, "position_axes": 0, "starts": 1}
-# The defaults in `Config` are the `fast` recipe, and these replace them in the other two. Some
-# are equal to them, and are listed so that tuning `fast` cannot change the paper's recipe.
+# The defaults in `Config` are the recipe `fast`. `PAPER` replaces them in the other two recipes,
+# and a setting that is not listed here is the same in all three.
 PAPER = {
     "backbone": "facebook/dinov2-with-registers-base",
     "freeze_backbone": False,
@@ -77,7 +77,7 @@ def _setting(default: Any, meaning: str, **limits: Any) -> Any:
 def _loss(weight: float, meaning: str) -> Any:
     """Declare a loss: the setting `NAME_weight` brings the function `pdisco.losses.NAME`.
 
-    One that is not the paper's, and has a weight by default, also needs a 0 in `WITHOUT_OURS`.
+    This weight holds in every recipe, unless `RECIPES` gives another.
     """
     return Field(weight, description=meaning, json_schema_extra={"loss": True})
 
@@ -96,7 +96,7 @@ class Config(BaseModel):
         "critters", f"{', '.join(DATASETS)}, a folder of photos, or module:name of a Dataset"
     )
     recipe: Literal["fast", "frozen", "paper"] = _setting(
-        "fast", "our quick one, the paper's on cached features, or the paper's in full"
+        "fast", "fast is our quick one; frozen is the paper's, on cached features; paper is in full"
     )
     parts: Count = _setting(4, "K, the number of parts besides the background", le=254)
     prior: Name = _setting(
@@ -113,18 +113,27 @@ class Config(BaseModel):
         "facebook/dinov2-with-registers-small",
         "a DINOv2, a ViT or a CNN of timm, or module:function of your own",
     )
-    freeze_backbone: bool = _setting(True, "false trains a ViT's tokens and positions, or a CNN")
+    freeze_backbone: bool = _setting(
+        True, "if false, train a whole CNN, or a ViT's extra tokens and position embedding"
+    )
     image_size: int = _setting(224, "side of the input in pixels", ge=1, le=2048)
-    views: int = _setting(2, "in fast, cached views of a photo, centre crop included", ge=2)
+    views: int = _setting(
+        2, "in fast, copies of a photo to cache: its centre crop, and warps of that", ge=2
+    )
     pairs: Count = _setting(1, "in frozen, cached pairs of augmented views of a photo")
-    view_seed: int = _setting(0, "which draw of the cached views", ge=0, lt=2**32)
+    view_seed: int = _setting(0, "the seed of the cached crops and warps", ge=0, lt=2**32)
     augment: SkipValidation[str | None] = _setting(
         None, "module:name of a transform, in place of the paper's augmentation"
     )
     prototype_start: Literal["split", "kmeans", "random"] = _setting(
-        "split", "all parts alike on the object, already clustered, or as in the paper"
+        "split",
+        "split puts all parts on the object, kmeans each on a cluster; random is the paper's",
     )
-    starts: Count = _setting(3, "starts to try under the anchor; the lowest loss goes on", le=32)
+    starts: Count = _setting(
+        3,
+        "starts to train for a quarter of the epochs, if the anchor is on; the best goes on",
+        le=32,
+    )
     start_patches: int = _setting(
         10_000, "patches that the split and k-means are fitted on", ge=1000, le=100_000
     )
@@ -132,14 +141,16 @@ class Config(BaseModel):
         8, "directions that tell a patch's position, which the parts may not use", ge=0, le=64
     )
     modulation: Literal["per_part", "joint", "none"] = _setting(
-        "joint", "as in the equations, as in the authors' code, or left out"
+        "joint", "per_part is the paper's equation, and joint the authors' code"
     )
     gumbel: bool = _setting(True, "add Gumbel noise to the maps in training")
     part_dropout: float = _setting(0.3, "chance that a part is hidden in training", ge=0, lt=1)
 
     classification_weight: Weight = _loss(1.0, "weight of the cross-entropy")
-    total_variation_weight: Weight = _loss(1.0, "weight of the prior, where it is tv")
-    concentration_weight: Weight = _loss(1000.0, "the same, where it is concentration")
+    total_variation_weight: Weight = _loss(1.0, "weight of total variation, with prior=tv")
+    concentration_weight: Weight = _loss(
+        1000.0, "weight of concentration, with prior=concentration"
+    )
     entropy_weight: Weight = _loss(1.0, "weight of the entropy loss")
     background_presence_weight: Weight = _loss(2.0, "weight of the background's presence")
     foreground_presence_weight: Weight = _loss(1.0, "weight of the parts' presence")
@@ -148,20 +159,22 @@ class Config(BaseModel):
     anchor_weight: Weight = _loss(1.0, "weight of our anchor, which holds the object's edge")
     photo_presence_weight: Weight = _loss(0.0, "weight of our loss for each part in each photo")
     photo_presence_window: Count = _setting(
-        2, "side, in patches, of the window that it asks for", le=4
+        2, "side, in patches, of the square that photo presence asks each part to fill", le=4
     )
     prior_weight: Weight = _setting(1.0, "weight of your own prior, or a factor on a built-in one")
     extra_loss: SkipValidation[str | None] = _setting(None, "module:function, a loss to add")
-    extra_loss_weight: Weight = _setting(1.0, "its weight")
+    extra_loss_weight: Weight = _setting(1.0, "weight of extra_loss")
 
     epochs: int = _setting(8, "passes over the training photos; 0 scores the start alone", ge=0)
     batch_size: Count = _setting(32, "photos in a step, over all processes and accumulation")
     min_steps: Count = _setting(
         32, "an epoch repeats a small data set for at least this many steps"
     )
-    backbone_lr: Weight = _setting(1e-6, "Adam's rate at batch 16; scaled by sqrt(batch_size/16)")
-    prototype_lr: Weight = _setting(1e-3, "the same for the prototypes")
-    head_lr: Weight = _setting(1e-2, "the same for the modulation and the classifier")
+    backbone_lr: Weight = _setting(
+        1e-6, "the backbone's learning rate; each rate is scaled by sqrt(batch_size/16)"
+    )
+    prototype_lr: Weight = _setting(1e-3, "the prototypes' learning rate")
+    head_lr: Weight = _setting(1e-2, "the learning rate of the modulation and the classifier")
     halve_every: Count = _setting(2, "epochs between halvings of the rates")
     weight_decay: Weight = _setting(0.0, "AdamW's decay of every trained weight; not in the paper")
     clip_norm: float = _setting(2.0, "largest norm of the gradient", gt=0)
@@ -251,7 +264,7 @@ class Config(BaseModel):
 
     @property
     def tried_starts(self) -> int:
-        """Without the anchor a bad run has the lower loss, so there is no choosing among starts."""
+        """Without the anchor, a start that loses the object has a lower loss, and would win."""
         return self.starts if self.anchor_weight and self.epochs else 1
 
     @property

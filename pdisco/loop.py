@@ -1,7 +1,7 @@
 """Training one model: the optimiser, its rates, a step and an epoch.
 
-For each epoch, a run calls `set_rates` and then `train_epoch`. That is all of training. The engine
-only makes the batches, saves a checkpoint after each epoch, and scores the model at the end.
+For each epoch, a run calls `set_rates` and then `train_epoch`. The engine works around this loop.
+It starts the prototypes, makes the batches, saves a checkpoint after each epoch, and scores.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""The losses of PDiscoFormer, PDiscoNet's concentration loss, and last our own two.
+"""The losses of PDiscoFormer, PDiscoNet's concentration loss, and last our own.
 
 Each takes all K+1 channels, background last, and returns a scalar averaged over the batch:
 maps are (B, K+1, H, W) and vectors (B, K+1, D).
@@ -30,7 +30,7 @@ def total_variation(maps: Tensor) -> Tensor:
 def concentration(maps: Tensor, reduction: Reduction = "mean") -> Tensor:
     """Charge each part for its spread around its own centroid.
 
-    `reduction="sum"` is the printed equation; the default also divides by HW, like the authors.
+    `reduction="sum"` is the paper's equation; the default also divides by HW, like the authors.
     """
     a = maps[:, :-1]
     height, width = a.shape[2:]
@@ -48,11 +48,11 @@ def _spread(mass: Tensor) -> Tensor:
 def entropy(maps: Tensor, reduction: Reduction = "mean") -> Tensor:
     """Charge each patch for hesitating between parts.
 
-    `reduction="sum"` is the printed equation; the default is the mean entropy of a patch.
+    `reduction="sum"` is the paper's equation; the default is the mean entropy of a patch.
     """
     _, channels, height, width = maps.shape
-    printed = -(maps * maps.clamp(min=EPSILON).log()).sum((2, 3)).mean()
-    return printed / _divisor(reduction, height * width / channels)
+    summed = -(maps * maps.clamp(min=EPSILON).log()).sum((2, 3)).mean()
+    return summed / _divisor(reduction, height * width / channels)
 
 
 def border_mask(height: int, width: int, device: torch.device | None = None) -> Tensor:
@@ -90,15 +90,18 @@ def orthogonality(vectors: Tensor) -> Tensor:
 
 
 def equivariance(maps: Tensor, other_maps: Tensor) -> Tensor:
-    """Ask for parts to move with the photo. `other_maps` is T⁻¹ a(T x): already warped back."""
+    """Ask for parts to move with the photo.
+
+    `other_maps` are the maps of a warped copy of the photo, warped back to line up with `maps`.
+    """
     a, other = maps[:, :-1].flatten(2), other_maps[:, :-1].flatten(2)
     return 1 - F.cosine_similarity(a, other, dim=2).mean()
 
 
 def anchor(maps: Tensor, background: Tensor) -> Tensor:
-    """Ours: hold the object's edge where the split put it, and leave open how the object divides.
+    """Ours: keep the background's map close to a fixed estimate, made before training.
 
-    `background` is b (B, H, W), the background's share of each patch under the split.
+    `background` is that estimate b (B, H, W), from two clusters of patches: see `anchor.py`.
     """
     b = background.detach()
     # The parts' sum is 1 - a, but does not round to zero where the background has nearly all.

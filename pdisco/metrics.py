@@ -68,8 +68,9 @@ def part_iou(counts: np.ndarray) -> np.ndarray:
 
 
 def mirror_agreement(counts: np.ndarray) -> tuple[float, np.ndarray]:
-    """Ours: the percentage of patches that keep their part in a mirror, overall and by part (K).
+    """Ours: the percentage of patches that keep their part when the photo is mirrored.
 
+    It is given overall, and for each part (K).
     `counts` (K+1, K+1) pairs each patch's part with its part in the mirrored photo. Only patches
     that are foreground in both count, and a part that has none gets NaN.
     """
@@ -87,9 +88,10 @@ def centroids(maps: Tensor) -> Tensor:
 
 
 def landmarks(maps: Tensor, points: Tensor, boxes: Tensor, size: int) -> list[np.ndarray]:
-    """What the keypoint error needs of maps (B, K+1, H, W), points (B, P, 2) and boxes (B, 4).
+    """Maps (B, K+1, H, W), keypoints (B, P, 2) and boxes (B, 4) → the input of `keypoint_error`.
 
-    That is the centroids (B, K, 2) and the points relative to the box, and which parts show (B, K).
+    A box is (x, y, width, height). This returns the parts' centroids (B, K, 2) and the keypoints,
+    both relative to the box, and which parts are present (B, K).
     """
     parts = maps[:, :-1]
     origin, extent = boxes[:, None, :2], boxes[:, None, 2:]
@@ -100,7 +102,7 @@ def landmarks(maps: Tensor, points: Tensor, boxes: Tensor, size: int) -> list[np
 def keypoint_error(train: list[np.ndarray], test: list[np.ndarray]) -> float:
     """How far a linear map from part centroids misses the keypoints, in percent of the box.
 
-    Both splits are `landmarks` followed by which keypoints are visible (N, P).
+    `train` and `test` each hold the three `landmarks`, and which keypoints are visible (N, P).
     """
     train_centres, train_points, train_present, train_visible = train
     test_centres, test_points, test_present, test_visible = test

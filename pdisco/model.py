@@ -1,5 +1,8 @@
 """PDiscoFormer: from patch features to part maps, part vectors and class logits.
 
+A *prototype* is a learned vector that stands for one part. Each patch of a photo is softly assigned
+to the nearest prototypes, and a part's *map* holds its share of every patch.
+
 Shapes: B photos, D feature channels, an H×W grid of patches, K parts and C classes.
 Wherever there are K+1 channels, the last one is the background.
 """
@@ -37,12 +40,12 @@ def similarity(z: Tensor, prototypes: Tensor) -> Tensor:
     return (products - prototypes.square().sum(1, keepdim=True)).unflatten(2, z.shape[2:])
 
 
-def assign(logits: Tensor, gumbel: bool = False) -> Tensor:
+def assign(similarities: Tensor, gumbel: bool = False) -> Tensor:
     """Similarities (B, K+1, H, W) → each patch's shares in the parts, which sum to one."""
     if gumbel:
-        uniform = torch.rand_like(logits).clamp(min=1e-20)
-        logits = logits - (-uniform.log()).log()
-    return logits.softmax(dim=1)
+        uniform = torch.rand_like(similarities).clamp(min=1e-20)
+        similarities = similarities - (-uniform.log()).log()
+    return similarities.softmax(dim=1)
 
 
 def attention_maps(z: Tensor, prototypes: Tensor, gumbel: bool = False) -> Tensor:
@@ -60,7 +63,8 @@ class Modulation(nn.Module):
     """Layer normalisation of vectors (B, K+1, D), with a scale w and a shift b for each part.
 
     `per_part` is the paper's equation, with a mean and a variance for each part. `joint` is the
-    authors' code, which takes one mean and one variance over all K+1 vectors.
+    authors' code, which takes one mean and one variance over all K+1 vectors. For that kind,
+    `Head.classify` first scales each vector by its part's area.
     """
 
     def __init__(self, parts: int, width: int, kind: ModulationKind = "per_part") -> None:
@@ -84,8 +88,8 @@ def drop_parts(vectors: Tensor, rate: float) -> Tensor:
 class Head(nn.Module):
     """Everything after the backbone: prototypes, modulation and classifier.
 
-    The default modulation is that of the authors' code. The printed one, `per_part`, lets the
-    parts shrink away under total variation.
+    The default modulation is that of the authors' code. With the paper's equation, `per_part`, a
+    vote does not depend on its part's size, so the losses can shrink the parts to nothing.
     """
 
     def __init__(
@@ -139,7 +143,7 @@ class PDiscoFormer(nn.Module):
 
         # The rest travels with the weights, and plays no part in `forward`.
         self.start: Tensor | None = None  # The prototypes (K+1, D) before training.
-        self.bfloat16 = False  # Whether it was trained on features computed in bfloat16.
+        self.in_bfloat16 = False  # Whether it was trained on features computed in bfloat16.
         self.part_names: dict[str, list[int]] = {}  # Such as {"head": [1, 3]}.
         self.training_stats: dict[str, Tensor] = {}  # What `predict` compares a photo with.
 

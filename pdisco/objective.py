@@ -1,7 +1,8 @@
 """Every loss on one batch, and their weighted sum.
 
-To add a loss, write a function in `losses.py` whose parameters are named after `TENSORS`, and
-declare its weight in `config.py`. Nothing here needs to change.
+To add a loss, write a function NAME in `losses.py`, whose parameters are keys of `TENSORS`. Then
+add `NAME_weight = _loss(0.0, "…")` to `Config`. To switch it on in one recipe, give it a weight in
+`config.RECIPES`. Nothing here needs to change.
 """
 
 import inspect
@@ -95,10 +96,10 @@ def tensors_for(function: Loss) -> list[str]:
     return wanted
 
 
-def loss_function(name: str, config: Config, split: Tensor | None = None) -> Loss:
+def loss_function(name: str, config: Config, object_split: Tensor | None = None) -> Loss:
     """The function behind a name in `config.loss_weights`: mostly that of `losses.py`.
 
-    Only our anchor needs the `split` (2, D), which `anchor.py` explains.
+    Only our anchor needs the `object_split` (2, D), which `anchor.py` explains.
     """
     if name in ("prior", "extra_loss"):
         function = config.own_object(name)
@@ -107,6 +108,8 @@ def loss_function(name: str, config: Config, split: Tensor | None = None) -> Los
         return function
     if name == "photo_presence":
         return partial(losses.photo_presence, window=config.photo_presence_window)
-    if name == "anchor" and split is not None:
-        return lambda maps, features: losses.anchor(maps, attention_maps(features, split)[:, -1])
+    if name == "anchor" and object_split is not None:
+        return lambda maps, features: losses.anchor(
+            maps, attention_maps(features, object_split)[:, -1]
+        )
     return getattr(losses, name)

@@ -40,7 +40,7 @@ def test_photo_presence_asks_each_photo_for_each_part():
 def test_the_split_start_is_the_split_with_a_nudge():
     split, random = torch.tensor([[1.0, 2], [5, 6]]), torch.tensor([[1.0, 0], [0, -1], [9, 9]])
     expected = torch.tensor([[1.3, 2], [1, 1.7], [5, 6]])
-    torch.testing.assert_close(anchor.from_split(split, random), expected)
+    torch.testing.assert_close(anchor.split_start(split, random), expected)
 
 
 def test_the_objective_anchors_to_the_split_and_uses_its_window(photos):
@@ -50,7 +50,9 @@ def test_the_objective_anchors_to_the_split_and_uses_its_window(photos):
     candidate = restarts.start([config], data)[0].best
     batch = next(data.batches([Plan([0, 9, 18], 0)]))
     found, maps = candidate.objective(batch), candidate.model.head.maps(batch.x)
-    background = attention_maps(batch.x, anchor.split(data.patches_for_the_start(), 0))[:, -1]
+    background = attention_maps(batch.x, anchor.object_split(data.patches_for_the_start(), 0))[
+        :, -1
+    ]
     assert found["anchor"].item() == pytest.approx(losses.anchor(maps, background).item())
     assert found["photo_presence"].item() == pytest.approx(losses.photo_presence(maps, 3).item())
 

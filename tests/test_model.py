@@ -140,7 +140,7 @@ def test_the_start_finds_parts_and_not_species():
     # Two species differ by more than the two parts do.
     species = torch.tensor([0, 0, 4.0]) * torch.tensor([1, -1] * 5)[:, None, None, None]
     x = looks[truth] + species * (truth < 2)[..., None] + 0.3 * torch.randn(10, 8, 8, 3)
-    prototypes = anchor.from_kmeans(x, parts=2, seed=0)
+    prototypes = anchor.kmeans_start(x, parts=2, seed=0)
     found = model.attention_maps(x.permute(0, 3, 1, 2), prototypes).argmax(1)
     assert (found[:, truth == 2] == 2).all()
     assert sorted(found[:, truth == part].unique().tolist() for part in (0, 1)) == [[0], [1]]

@@ -32,7 +32,7 @@ def test_whatever_is_saved_loads_with_the_same_outputs(seed):
     classes = rng.choice([["a", "b"], [7, 9], np.arange(2), torch.arange(2).numpy() / 2])
     head = Head(backbone.width, 3, 2, rng.choice(["joint", "per_part", "none"]), gumbel=seed > 8)
     model = PDiscoFormer(backbone, head, classes, 56, rng.choice(["fast", "paper"])).eval()
-    model.part_names, model.bfloat16 = rng.choice([{}, {"wing": [1, 3]}]), rng.random() < 0.5
+    model.part_names, model.in_bfloat16 = rng.choice([{}, {"wing": [1, 3]}]), rng.random() < 0.5
     changed = rng.choice([0, 0.2, 1])
     for tensor in model.state_dict().values():
         if tensor.is_floating_point() and rng.random() < changed:
@@ -82,8 +82,8 @@ def test_pdisconets_weights_are_not_called_cut_short():
 
 
 def test_weights_remember_their_precision(photos):
-    assert train(photos, mixed_precision="bf16", epochs=1).model.bfloat16
-    assert not train(photos, epochs=1).model.bfloat16
+    assert train(photos, mixed_precision="bf16", epochs=1).model.in_bfloat16
+    assert not train(photos, epochs=1).model.in_bfloat16
 
 
 def test_renumbering_moves_the_start_with_the_parts(run):

@@ -53,7 +53,7 @@ def test_its_command_resumes_a_checkpoint_to_the_end_that_the_release_reached(re
     assert ("best of 3 starts" in message) == (release == THIRD)
     expected = Run(STORED / release / "run")
     pd.testing.assert_frame_equal(run.history, expected.history, atol=2e-3)
-    assert not run.model.bfloat16
+    assert not run.model.in_bfloat16
 
 
 def test_a_given_setting_still_counts_against_an_older_run():

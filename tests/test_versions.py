@@ -147,7 +147,7 @@ def test_a_run_of_the_second_release_keeps_its_defaults_and_precision(
     assert (run.config.prototype_start, run.config.anchor_weight) == ("kmeans", 0)
     expected = Run(STORED / "release-2" / "prior").history.to_numpy()
     assert run.history.to_numpy() == pytest.approx(expected, abs=1e-3)
-    assert not run.model.bfloat16
+    assert not run.model.in_bfloat16
     with pytest.raises(PdiscoError, match=r"anchor_weight=0\.0, not 1"):
         pdisco.train(
             dataset="mine:masked", prior="mine:prior", out="old", anchor_weight=1, **settings

@@ -145,8 +145,8 @@ def split_steps(config: Config, dataset: Dataset) -> Figure:
     photos = [sample.open() for sample in dataset.train[:CLUSTERED]]
     model = build_model(config, [], backbones.pretrained(config.backbone, config.image_size))
     z = figures.features_of(model.backbone, photos, config.image_size)
-    split = anchor.split(z.permute(0, 2, 3, 1), config.seed)
-    start = attention_maps(z[:SHOWN], anchor.from_split(split, model.head.prototypes.detach()))
+    split = anchor.object_split(z.permute(0, 2, 3, 1), config.seed)
+    start = attention_maps(z[:SHOWN], anchor.split_start(split, model.head.prototypes.detach()))
     rows = [photos[:SHOWN], list(attention_maps(z[:SHOWN], split)[:, 0].numpy())]
     rows.append([mixed(maps[None]) for maps in start])
     return figures.grid(rows, (), ["photo", "the split", "the start"], config.parts)

@@ -215,7 +215,7 @@ class TrainingData:
 
     def fill(self) -> None:
         """The scored photos are left to the end, so that a run that fails does so early."""
-        trained_on = [(c, self.train) for c in self.batches.caches if self.config.epochs]
+        trained_on: Needs = [(c, self.train) for c in self.batches.caches if self.config.epochs]
         crops = [(cache, self.centre_crops_to_train()) for cache, _ in self.needs[:1]]
         for cache, samples in crops + trained_on:
             cache.fill(samples[processes.share()])

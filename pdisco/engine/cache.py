@@ -279,7 +279,7 @@ def features_for(
 ) -> Features:
     """The centre crops, as this model's training had them: cached or not, and as precise."""
     kind = Features if model.recipe == "paper" else FeatureCache
-    bfloat16 = model.bfloat16 and hardware.has_bfloat16(device)
+    bfloat16 = model.in_bfloat16 and hardware.has_bfloat16(device)
     return kind(model.backbone, size or model.image_size, device, bfloat16=bfloat16, **options)
 
 

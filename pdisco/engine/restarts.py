@@ -52,15 +52,17 @@ class InPrecision(nn.Module):
 class Candidate:
     """One model with what the loop needs. `history` has each epoch's mean losses."""
 
-    def __init__(self, model: PDiscoFormer, config: Config, split: Tensor | None = None) -> None:
+    def __init__(
+        self, model: PDiscoFormer, config: Config, object_split: Tensor | None = None
+    ) -> None:
         device, precision = hardware.device(config), hardware.precision(config)
         weights = config.loss_weights
         if not model.classes:
             weights.pop("classification", None)
         if not weights:
             raise PdiscoError("Only classification has a weight, and these photos have no classes.")
-        split = None if split is None else split.to(device)
-        functions = {name: loss_function(name, config, split) for name in weights}
+        object_split = None if object_split is None else object_split.to(device)
+        functions = {name: loss_function(name, config, object_split) for name in weights}
         live = not config.caches_features
         backbone = (
             InPrecision(model.backbone.at_size(config.image_size), precision) if live else None
@@ -168,10 +170,10 @@ def start(configs: list[Config], data: TrainingData) -> list[Restarts]:
 
     splits: dict[tuple[int, int], Tensor] = {}
 
-    def split(config: Config) -> Tensor:
+    def object_split(config: Config) -> Tensor:
         key = config.position_axes, config.start_patches
         if key not in splits:
-            found = anchor.split(patches(config), seed, config.start_patches)
+            found = anchor.object_split(patches(config), seed, config.start_patches)
             splits[key] = anchor.without_position(found, axes(config))
         return splits[key]
 
@@ -180,15 +182,15 @@ def start(configs: list[Config], data: TrainingData) -> list[Restarts]:
         model = build_model(config.replace(seed=own_seed), data.classes, data.backbone)
         prototypes = model.head.prototypes
         if config.prototype_start == "split":
-            prototypes.data = anchor.from_split(split(config), prototypes.data)
+            prototypes.data = anchor.split_start(object_split(config), prototypes.data)
         elif config.prototype_start == "kmeans":
-            prototypes.data = anchor.from_kmeans(
+            prototypes.data = anchor.kmeans_start(
                 patches(config), config.parts, own_seed, config.start_patches
             )
         prototypes.data = anchor.without_position(prototypes.data, axes(config))
         model.start = prototypes.detach().clone() if config.epochs else None
         is_anchored = config.anchor_weight and config.epochs
-        made = Candidate(model, config, split(config) if is_anchored else None)
+        made = Candidate(model, config, object_split(config) if is_anchored else None)
         if config.position_axes:
             anchor.keep_without_position(prototypes, axes(config).to(data.device), made.optimiser)
         return made

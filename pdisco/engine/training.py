@@ -165,7 +165,7 @@ def finish(job: Job, trained: Restarts, data: TrainingData, *, figures: bool) ->
     began, run, config = time.monotonic(), job.run, job.config
     model = trained.best.model.eval()
     features = _centre(model, data)
-    model.bfloat16 = features.bfloat16
+    model.in_bfloat16 = features.bfloat16
     old = matching.old_model(config, run)
     inherited = matching.match(model, old, data.train, data.device) if old else None
     tally = tally_up(model, job.dataset, config.split, features, in_all_processes=True)

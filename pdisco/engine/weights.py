@@ -85,7 +85,7 @@ def as_bytes(model: PDiscoFormer) -> bytes:
         "classes": [str(name) for name in model.classes],
         "names": model.part_names,
     }
-    if model.bfloat16:
+    if model.in_bfloat16:
         about["bfloat16"] = True
     trained = backbone.changed_tensors()
     if backbones.is_own(backbone.name):
@@ -201,7 +201,7 @@ def _ours(
     head = Head(backbone.width, channels - 1, len(about["classes"]), about["modulation"], **options)
     head.load_state_dict(under(_HEAD))
     model = PDiscoFormer(backbone, head, about["classes"], about["image_size"], about["recipe"])
-    model.start, model.bfloat16 = tensors.get("start"), "bfloat16" in about
+    model.start, model.in_bfloat16 = tensors.get("start"), "bfloat16" in about
     model.part_names = PartNames(head.parts).updated(about.get("names", {})).given
     model.training_stats = under(_STATS)
     return model
