@@ -234,6 +234,11 @@ scores.format(precision=1, na_rep="").set_table_attributes('class="dataframe"')
 
 # %% tags=["remove-input"]
 tell(movement(run))
+if config.result_settings == pdisco.Config().result_settings:
+    tell("""**Why does the foreground IoU fall?** The parts keep the same patches, and those reach
+beyond the creature's thin outline. At the start, four parts share each such patch. So when the maps
+are enlarged to pixels, the background beats each of them near the edge, and that happens to trim
+the halo. After training one part has the whole patch, and the halo stays.""")
 
 # %% [markdown]
 # ## The parts

@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 import torch
 
+import pdisco
 from experiments import (
     RESULTS,
     background,
@@ -16,7 +17,10 @@ from experiments import (
     records,
 )
 from experiments.summaries import interval, paired, where
+from pdisco import metrics
+from pdisco.book import figures
 from pdisco.book.chapters import PULLS
+from pdisco.model import attention_maps
 
 pytestmark = pytest.mark.slow  # These are checks of the book, and not of the library.
 TV, CONCENTRATION, NONE = plan.PRIORS.values()
@@ -281,3 +285,13 @@ def test_the_gallery_has_a_reading_of_each_photo_under_each_prior(name):
         assert len(logits) == len(photos)
         areas[prior] = (logits.argmax(1) < logits.shape[1] - 1).float().mean()
     assert max(areas, key=areas.get) == ("tv" if name == "cub" else "none")
+
+
+@pytest.mark.hub
+def test_on_why_the_critters_iou_falls_in_training():
+    model, photos = pdisco.load("critters"), pdisco.data.load("critters").test[:8]
+    z = figures.features_of(model.backbone, [sample.open() for sample in photos])
+    start, trained = (attention_maps(z, p.detach()) for p in (model.start, model.head.prototypes))
+    patches = [(maps.argmax(1) < 4).float().mean() for maps in (start, trained)]
+    pixels = [metrics.foreground(maps, 224).float().mean() for maps in (start, trained)]
+    assert abs(patches[1] - patches[0]) < 0.005 < 0.03 < pixels[1] - pixels[0]
