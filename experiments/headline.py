@@ -17,9 +17,10 @@ POOR_IOU = 55
 def main_command() -> str:
     seconds = json.loads((RESULTS / "bench-main.json").read_bytes())
     return (
-        "It downloads Flowers-102 (0.6 GB) and a backbone (90 MB). After that it takes "
+        "The second line runs a notebook that trains `fast`, our quick variant of the method. It "
+        "downloads Flowers-102 (0.6 GB) and a pretrained network (90 MB). After that it takes "
         f"{seconds['first'] / 60:.0f} minutes on two CPU cores, and {seconds['later']} seconds "
-        "for each further seed. Open the `parts.png` that it names at the end."
+        "for each further run. Open the `parts.png` that it names at the end."
     )
 
 
@@ -37,25 +38,30 @@ BEFORE_THE_FINDINGS = (
 
 def findings() -> dict[str, str]:
     """By the chapter that has the evidence."""
-    paper = published.scores("flowers").foreground_iou[4]
+    frozen, full = (
+        published.scores("flowers", m).foreground_iou[4] for m in published.SOURCES.values()
+    )
     before, after = (_iou_at_four_parts(plan.anchored(), method=m) for m in (AS_PUBLISHED, ANCHOR))
-    again = records.table(plan.other_views()).foreground_iou < POOR_IOU
+    again = records.table(plan.other_views()).foreground_iou
     tv, concentration, none = (
         _iou_at_four_parts(plan.priors_on_flowers(), prior=prior).mean()
         for prior in PRIORS.values()
     )
     return {
         "results": "**With that frozen backbone and those fixed views, the paper reproduces, but "
-        f"not every time.** The best of {len(before)} runs has an IoU of {before.max():.1f}%, "
-        f"against the published {paper:.1f}%, but {(before < POOR_IOU).sum()} stay below "
-        f"{POOR_IOU}%. On another draw of the views, {again.sum()} of {len(again)} do. "
-        "The paper's full recipe, which we have not run, may not fail so.",
+        f"not every time.** It reports an IoU of {frozen:.0f}% with a frozen backbone, and "
+        f"{full:.0f}% with its full recipe. Our {len(before)} runs average {before.mean():.0f}%, "
+        f"and range from {before.min():.0f}% to {before.max():.0f}%. With other random crops, all "
+        f"{len(again)} runs reach {again.min() // 1:.0f}%. We have not run the full recipe on "
+        "Flowers, and it may be more reliable.",
         "ablation": "**Total variation beats concentration, and is no better than using neither.** "
-        f"The mean IoU is {tv:.0f}% with total variation, {concentration:.0f}% with concentration, "
-        f"and {none:.0f}% without them. With tuned weights, the two tie.",
+        f"At the published loss weights, the mean IoU is {tv:.0f}% with total variation, "
+        f"{concentration:.0f}% with concentration, and {none:.0f}% with neither. With tuned "
+        "weights the two losses tie, and both help.",
         "anchor": "**Runs fail because no loss says where the object ends.** We add one that does, "
-        f"the *anchor*, and the worst of the same runs then has {after.min():.0f}%. Our default "
-        "recipe, `fast`, has it too. It fixes the outline, so that score does not test the paper.",
+        f"the *anchor*, and the worst of the same runs then has {after.min():.0f}%. It copies the "
+        "outline from a clustering of the backbone's features, so that score does not test the "
+        "paper's method. `fast` has it too.",
     }
 
 

@@ -15,7 +15,7 @@
 # # Which prior wins?
 #
 # **Total variation beats concentration at their published weights, and is no better than no
-# prior.** With a tuned weight for each, the two priors tie.
+# prior.** With a tuned weight for each, the two priors tie, and both beat training without one.
 #
 # The paper says that concentration fails on parts that are in pieces or elongated, and that total
 # variation does not. But its comparison changes many things at once, in one run each. Here only the
@@ -164,7 +164,7 @@ black fill, and {shares[background.TURNED, "other scenery"]:.0f}% of the scenery
 # ## Limits
 #
 # - The backbone is frozen and the views are fixed. [The appendix](appendix.ipynb#other-settings)
-#   tries other backbones and starts, and total variation's lead over no prior does not survive.
+#   tries other backbones and starts, and there too, total variation is no better than no prior.
 # - We tuned the weights only on Flowers at K=4, so a lighter concentration may well find wings.
 # - The intervals cover the seeds and not the choice of photos. They are rough where seeds fall into
 #   two groups, and are not corrected for the number of comparisons.
@@ -190,7 +190,7 @@ black fill, and {shares[background.TURNED, "other scenery"]:.0f}% of the scenery
 # | `priors` | the three priors |
 # | `sweep` | both priors at 0.01 to 100 times their weight, scored on validation photos |
 # | `best` | the sweep, and then each prior at its best weight |
-# | `leave_one_out` | the whole model, and ten that each lack one loss or one device |
+# | `leave_one_out` | the whole model, and ten that each lack one loss or one component |
 # | `resnet` | the three priors on a frozen ResNet-50, scored on validation photos |
 
 # %% tags=["remove-input"]

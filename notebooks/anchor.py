@@ -91,7 +91,7 @@ anchor sees just the sum of the parts, so the paper's losses still divide the ob
 #
 # `fast` is the default. It has the anchor, a smaller backbone and a short schedule. It
 # [starts every part on the split's object](train.ipynb#the-start), a few times, and keeps the start
-# with the lowest loss. That choice is sound only now that a lost petal costs something.
+# with the lowest loss. With the anchor a lost petal costs something, so a low loss is a safe guide.
 #
 # On birds and on your own photos it also has *photo presence*. Foreground presence asks for a part
 # somewhere in the batch, so a part may come to stand for one species. Photo presence asks for each
@@ -100,7 +100,7 @@ anchor sees just the sum of the parts, so the paper's losses still divide the ob
 # $$\begin{aligned} \mathcal{L}_\text{photo} &= 1 - \frac{1}{BK} \sum_{n,\, k \le K} m^k_n \cr
 # m^k_n &= \max_{ij} \bar a^k_{nij} \end{aligned} \tag{17}$$
 #
-# We chose its settings on validation photos.
+# We chose the settings of `fast` on validation photos. On Flowers it does without photo presence.
 
 # %% tags=["remove-input"]
 fast = records.table(plan.fast_on_flowers()).sort_values("parts", kind="stable")
@@ -114,7 +114,7 @@ show(
 #
 # **A part can be just "the left of the picture", and none of the paper's scores sees it.** A ViT's
 # features also say where a patch lies. Mirror the photo, and such a part stays where it was, while
-# the petals under it change. Photo presence invites this fault, as every photo has a left.
+# the petals under it change. Photo presence invites this fault, as every photo has a left side.
 
 # %% tags=["remove-input"]
 figures.show(
@@ -127,8 +127,8 @@ figures.show(
 )
 
 # %% [markdown]
-# Images of noise show nothing, so what their features have in common at each place is the position.
-# We call the eight strongest directions in that the *position axes*, and `fast` keeps its
+# To mend it, we average the features of many images of noise. What remains encodes only each
+# patch's position. Its eight main directions are the *position axes*, and `fast` keeps its
 # prototypes orthogonal to them.
 
 # %% tags=["remove-input"]
@@ -179,7 +179,8 @@ gain = gain.groupby("parts").nmi.agg(signed)
 small = where(records.table(plan.fast_on_birds()), parts=8).groupby("method").nmi.mean()
 tell(f"""Started from k-means, training changes the NMI by {gain[16]} points with 16 parts, and by
 {gain[8]} with 8. Both intervals include zero. Without the class labels, the NMI is about the same.
-The published figures are for 200 species, so this is no record.
+The published figures are for 200 species, so they are not comparable with these. MPAE is
+a later method, with the highest NMI that we know of.
 
 With the default backbone, ViT-S at 448 px, eight parts have an NMI of {small["split start"]:.1f}%
 from the split start. Untrained k-means on those features has
@@ -188,8 +189,8 @@ from the split start. Untrained k-means on those features has
 # %% [markdown]
 # ## The priors, again
 #
-# **Once the outline is held, we find no sign that either prior divides an object better.** To hold
-# it against concentration takes a heavier anchor than the usual weight of 1.
+# **Once the outline is held, we find no sign that either prior divides an object better.**
+# Concentration shrinks the outline unless the anchor's weight is well above its usual 1.
 
 # %% tags=["remove-input"]
 drawn, strong = records.table(plan.fast_priors()), plan.STRONG_ANCHOR

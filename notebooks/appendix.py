@@ -45,8 +45,8 @@ show(
 # %% [markdown]
 # ## Scoring as the authors do
 #
-# **It does not explain the gap on birds.** The authors' script takes its part metrics on pixels
-# from 0 to 1, though the model was trained on normalised ones.
+# **The authors score on images that are not normalised. Doing the same does not close our gap on
+# birds with 8 parts.** Their script leaves the pixels between 0 and 1, unlike their training.
 
 # %% tags=["remove-input"]
 scored = records.table(plan.as_the_authors_score())
@@ -58,7 +58,8 @@ tell(f"""For [the four models of birds](results.ipynb#on-birds), that changes th
 # ## Tuning the weights
 #
 # **Each prior works only in a narrow range of weights.** Below it, the score falls towards that
-# without a prior. Above it, most parts shrink away. For total variation, 0.3 and 1 all but tie.
+# without a prior. Above it, most parts shrink away. For total variation, 0.3 times and once the
+# published weight all but tie.
 
 # %% tags=["remove-input"]
 figures.show(
@@ -127,7 +128,7 @@ figures.show(
 nmi, top1 = (changes.groupby("left out")[metric].agg(signed) for metric in ("nmi", "top1"))
 tell(f"""Gumbel noise comes third, where the paper has entropy. Three seeds cannot tell any other
 change from zero, not even that of the *classification* loss: {nmi["classification"]} points.
-Against the paper, top-1 *rises* without the modulation, by {top1["modulation"]} points.""")
+Contrary to the paper, top-1 *rises* without the modulation, by {top1["modulation"]} points.""")
 
 # %% [markdown]
 # ## Refined masks and flags

@@ -69,13 +69,14 @@ def iou(run, dataset="flowers"):
     return f"{emergence.read(dataset, run)['metrics']['foreground_iou']:.0f}%"
 
 
-tell(f"""This is the paper's claim at a glance. **Total variation** lets a part be a ring of petals,
+tell(f"""This run shows the paper's claim. **Total variation** lets a part be a ring of petals,
 and ends with a foreground IoU of {iou("every loss")}: that is the overlap of all the parts with the
 true flower, on validation photos. **Concentration**
 squeezes every part into the heart, and ends at {iou("concentration as the prior")}. With **no
 prior**, two parts spread over the leaves, for an IoU of {iou("no prior")}. That is one *seed*,
 or random start:
-[the ablation](ablation.ipynb) has more, and they do not all agree.""")
+[the ablation](ablation.ipynb) has more, and on average total variation
+does no better than no prior.""")
 
 # %% [markdown]
 # ## Leave a loss out
@@ -118,8 +119,9 @@ figures.show(
 tell(f"""Total variation makes one part of the two wings, which concentration never finds. But it
 leaves the head and the body to the background, and its IoU of {iou("every loss", "critters")} is
 below the {iou("no prior", "critters")} of no prior. The class labels are not the cause: without
-them the run ends alike, at {iou("no classification", "critters")}. Total variation and entropy are,
-together: both ask for smaller parts, and no loss pays for keeping head and body. Without entropy,
+them the run ends alike, at {iou("no classification", "critters")}. The cause is total variation
+and entropy together: both shrink parts, and no loss rewards keeping head and body.
+Without entropy,
 the wings' part takes in the body too, and the IoU is {iou("no entropy", "critters")}. Without
 foreground presence or orthogonality, the body gets a part of its own, but the wings are lost. No
 run here finds all four.""")

@@ -56,8 +56,8 @@ good.shape  # photos, K+1, H, W
 # The cheapest maps under total variation are flat ones, where every patch is a little of every
 # part. Entropy asks each patch to choose.
 #
-# $$\begin{aligned} \mathcal{L}_\text{ent} &= \frac{1}{K+1} \sum_{k \le K+1} h^k \cr
-# h^k &= -\sum_{ij} a^k_{ij} \log a^k_{ij} \end{aligned} \tag{10}$$
+# $$\begin{aligned} \mathcal{L}_\text{ent} &= \frac{1}{K+1} \sum_{k \le K+1} e^k \cr
+# e^k &= -\sum_{ij} a^k_{ij} \log a^k_{ij} \end{aligned} \tag{10}$$
 
 # %% tags=["remove-input"]
 source(losses.entropy)
@@ -78,13 +78,13 @@ compare(
 # ## Background presence, against parts that take everything
 #
 # Scenery helps to classify, since ducks come with water, so the parts would happily annex it. This
-# loss asks for at least one window of background in every photo. Here $\bar a$ is a map averaged
-# over 3×3 patches, so that one stray patch will not do, and the mask $m$ makes a window count for
-# more the nearer it is to a corner, where the object is least likely to be. In it, $x$ and $y$ are
-# the window's place in the frame, from −1 to 1.
+# loss asks for at least one *window*, or block of 3×3 patches, of background in every photo. Here
+# $\bar a$ is a map averaged over each window, so that one stray patch will not do. The weight $m$
+# makes a window count for more the nearer it is to a corner, where the object is least likely to
+# be. In it, $u$ and $v$ are the window's place in the frame, from −1 to 1.
 #
 # $$\begin{aligned} \mathcal{L}_\text{bg} &= -\log \max_{ij} \, m_{ij} \, \bar a^{K+1}_{ij} \cr
-# m_{ij} &= (x_j^2 + y_i^2) / 2 \end{aligned} \tag{11}$$
+# m_{ij} &= (u_j^2 + v_i^2) / 2 \end{aligned} \tag{11}$$
 
 # %% tags=["remove-input"]
 source(losses.border_mask, losses._window_means, losses.background_presence)
@@ -92,7 +92,7 @@ source(losses.border_mask, losses._window_means, losses.background_presence)
 # %% tags=["hide-input"]
 figures.show(
     figures.grid([[losses.border_mask(48, 48)]]),
-    "The border mask m, from blue (0) to yellow (1).",
+    "The weight m, from blue (0) to yellow (1).",
     alt="A square that is dark in the middle and bright in its corners.",
 )
 
@@ -103,16 +103,16 @@ annexed[:, 3] += annexed[:, 4]
 annexed[:, 4] = 0
 
 cases = {"background outside": good, "background inside": swapped, "no background": annexed}
-compare(losses.background_presence, cases, "The mask is what tells the first two apart.")
+compare(losses.background_presence, cases, "The weight m is what tells the first two apart.")
 
 # %% [markdown]
 # ## Foreground presence, against parts that die
 #
 # The opposite escape is to use fewer parts: an empty part has no boundary and no entropy. So each
-# part must fill a window somewhere. The maximum runs over the whole batch $b$, because a wing may
-# well be hidden in any one photo.
+# part must fill a window somewhere. The maximum runs over the batch's photos $n$, because a wing
+# may well be hidden in any one photo.
 #
-# $$\mathcal{L}_\text{fg} = 1 - \frac{1}{K} \sum_{k \le K} \max_{b,i,j} \bar a^k_{bij} \tag{12}$$
+# $$\mathcal{L}_\text{fg} = 1 - \frac{1}{K} \sum_{k \le K} \max_{n,i,j} \bar a^k_{nij} \tag{12}$$
 
 # %% tags=["remove-input"]
 source(losses.foreground_presence)

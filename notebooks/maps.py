@@ -13,7 +13,7 @@
 # # From prototypes to part vectors
 #
 # The whole model is four small steps on top of the backbone. Together they are called the
-# *head*. This chapter covers the first two.
+# *head*. This chapter covers the first two. The book numbers its own equations.
 
 # %% tags=["hide-input"]
 import seaborn as sns
@@ -49,14 +49,14 @@ figures.show(
 #
 # This is the assignment step of k-means made soft, so that gradients pass through it. The noise
 # $\gamma$ is zero except in training; we come to it below. We call $s$, before the noise,
-# the patch's *logit* for that part.
+# the patch's *logit* for that part, or its similarity.
 
 # %% tags=["remove-input"]
 source(similarity, assign, attention_maps)
 
 # %% [markdown]
-# pdisco comes with a trained model for `critters`, and here are its maps.
-# [Later](emergence.ipynb) we watch prototypes being learned from nothing.
+# pdisco comes with a model for `critters`, trained with the paper's losses and one of ours. Here
+# are its maps. [Later](emergence.ipynb) we watch prototypes being learned from nothing.
 
 # %% tags=["parameters"]
 model_name = "critters"

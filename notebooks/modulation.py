@@ -56,8 +56,9 @@ z = figures.features_of(model.backbone, [sample.open() for sample in samples])
 # read each differently: the channels that tell one wing from another are not those that tell one
 # tail from another.
 #
-# The code has two kinds of modulation. `per_part` is equation (5). `joint` is what the authors
-# really ran, and what this model has: it standardises all of a photo's vectors together.
+# The code has two kinds of modulation. `per_part` is what the paper prints: equations (4) and
+# (5) here. `joint` is what the authors' code does, and what this model has. It
+# standardises all of a photo's vectors together.
 # [The last section](#why-equation-5-collapses) shows why that matters.
 
 # %% tags=["remove-input"]
@@ -86,8 +87,8 @@ figures.show(
 #
 # ## The parts vote
 #
-# A linear layer $U$ scores each part's vector, and the logits are the mean of these votes. The
-# background has no vote, so whatever tells the classes apart has to be claimed by some part.
+# A linear layer $U$ scores each part's vector, and the class logits are the mean of these votes.
+# The background has no vote, so whatever tells the classes apart has to be claimed by some part.
 #
 # $$y = \frac{1}{K} \sum_{k \le K} U v_m^k \tag{6}$$
 
@@ -174,9 +175,10 @@ for kind in ("per_part", "joint"):
 
 # %% [markdown]
 # Under `joint`, a part that shrinks loses its voice, and the classification loss objects. Under
-# `per_part` it does not notice. We can watch that in real training. Add one number to the logits of
-# all the parts, so that they grow, and ask how fast each weighted loss falls. That is its *pull* on
-# their size. Besides classification, we watch two losses of the coming chapters:
+# `per_part` it does not notice. We can watch that in real training. Add one number to every patch's
+# logit for each part, so that the parts grow, and ask how fast each weighted loss falls. That is
+# its *pull* on their size.
+# Besides classification, we watch two losses of the coming chapters:
 # [total variation](priors.ipynb), which charges for borders, and [entropy](losses.ipynb), which
 # charges for doubt.
 

@@ -42,8 +42,8 @@ figures.show(
 #
 # ## Concentration: stay near your centre
 #
-# PDiscoNet, the paper's predecessor, finds each part's centroid $(c_v^k, c_h^k)$ and charges every
-# patch of the part for its squared distance from there:
+# PDiscoNet, the paper's predecessor, finds each part's centroid, at row $c_v^k$ and column $c_h^k$.
+# It charges every patch of the part for its squared distance from there:
 #
 # $$\begin{aligned} \mathcal{L}_\text{conc} &= \frac{1}{K} \sum_{k \le K} \sum_{ij}
 # a^k_{ij} \, r^k_{ij} \cr r^k_{ij} &= \Big(\tfrac{i - c_v^k}{H}\Big)^2

@@ -19,8 +19,9 @@
 # tuned and nothing added. To fit a laptop, it takes two shortcuts. The backbone is *frozen*, that
 # is, not trained at all, as in Table C of the paper's supplement. And the *views* are fixed: each
 # photo is augmented once, where the paper does so anew in every step.
-# [We have not run the full recipe](../book/manual/not_run.md) on any real data set, and it may not
-# fail as these runs do.
+# [We have not run the full recipe](../book/manual/not_run.md) on any real data set, and it may be
+# more reliable. On drawn creatures, it
+# [varied between runs just as much](appendix.ipynb#what-freezing-costs).
 #
 # <p class="for-the-notebook">This reads recorded runs, so run it in a clone of pdisco.</p>
 

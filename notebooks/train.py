@@ -137,9 +137,10 @@ figures.show(
 # ## The start
 #
 # The paper starts its prototypes at random. `fast` first looks at the patches of some training
-# photos, and at no labels. Two clusters *split* them into object and background, as in
-# [the first chapter](features.ipynb). The background's prototype starts at the one. Every part's
-# starts at the other, with a small random nudge, so only the losses can tell the parts apart.
+# photos, and at no labels. [K-means](features.ipynb#what-k-means-makes-of-it) makes two clusters of
+# them, object and background, and we call that *the split*. The background's prototype starts at
+# the background's cluster. Every part's starts at the object's, with a small random nudge, so only
+# the losses can tell the parts apart.
 
 # %% tags=["remove-input", "remove-stderr"]
 if config.dataset == "critters" and config.prototype_start == "split":
@@ -235,10 +236,10 @@ scores.format(precision=1, na_rep="").set_table_attributes('class="dataframe"')
 # %% tags=["remove-input"]
 tell(movement(run))
 if config.result_settings == pdisco.Config().result_settings:
-    tell("""**Why does the foreground IoU fall?** The parts keep the same patches, and those reach
-beyond the creature's thin outline. At the start, four parts share each such patch. So when the maps
-are enlarged to pixels, the background beats each of them near the edge, and that happens to trim
-the halo. After training one part has the whole patch, and the halo stays.""")
+    tell("""**Why does the foreground IoU fall?** The parts cover as many patches as before, but a
+patch on the outline holds some background too. At the start, four parts share each such patch, so
+when the maps are enlarged to pixels, the background wins its outer pixels. After training, one
+part has the whole patch, and the mask is a little too wide.""")
 
 # %% [markdown]
 # ## The parts
