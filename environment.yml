@@ -35,6 +35,7 @@ dependencies:
   - timm>=1.0.21,<2
   - torchvision>=0.22,<1
   - tqdm>=4.66
+  - transformers>=4.56
   - pip
   - pip:
       - --editable .[book]

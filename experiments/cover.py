@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 import pdisco
@@ -24,7 +25,8 @@ def draw(results: Path) -> None:
         model = packaged.load(head, results)
         square = views.centre_crop(photo, min(photo.size))
         maps = figures.look(model, [photo]).maps[0]
-        labels = refine.refine(model, square, maps, model.image_size, (side, side))
+        found = Image.fromarray(refine.refine(square, maps).labels)
+        labels = np.asarray(found.resize((side, side), Image.Resampling.NEAREST))
         small = views.centre_crop(photo, side)
         tinted = palette.overlay(small, palette.coloured(labels, model.head.parts))
         cover.paste(small, (i * (side + gap), 0))

@@ -46,7 +46,7 @@ def record_flags(results: Path) -> None:
     for name in ("cub", "flowers"):
         photos = spread(pdisco.data.load(name).test, FLAGGED_PHOTOS)
         each = track(photos, len(photos), name)
-        found = [examine(model, sample.open(), model.image_size).flags for sample in each]
+        found = [examine(model, s.open(), model.image_size, refine=False).flags for s in each]
         row = {"dataset": name, "commit": commit(), "photos": len(photos)}
         row["any flag"] = sum(map(bool, found))
         rows.append(row | {kind: sum(kind in given for given in found) for kind in KINDS})

@@ -74,16 +74,22 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument("model", help=MODEL)
     predict.add_argument("photos", nargs="+", metavar="photo_or_folder")
     predict.add_argument("--out", required=True, metavar="DIR", help="where the results go")
-    predict.add_argument("--refine", action="store_true", help="move masks to the photo's edges")
+    predict.add_argument(
+        "--refine",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="take the outline from SAM (the default), or give the model's plain maps",
+    )
     predict.add_argument("--coco", action="store_true", help="also write the masks as COCO JSON")
+    anew = "make every mask anew, also over another model's results"
+    predict.add_argument("--overwrite", action="store_true", help=anew)
     _add_settings(predict, ("image_size", "device"))
 
     measure = command("measure", "Make predict's tables and pictures again, from corrected masks.")
     measure.add_argument("folder", help="where predict wrote its results")
     measure.add_argument("--photos", metavar="DIR", help="the photos' folder, if it has moved")
-    measure.add_argument("--model", help="for the results of an earlier release: their model")
-    for each in (predict, measure):
-        each.add_argument("--overwrite", action="store_true", help="also replace what you edited")
+    measure.add_argument("--model", help="a named copy of the results' model, for its names")
+    measure.add_argument("--overwrite", action="store_true", help="keep no copy of a changed table")
     for each in (evaluate, predict, measure):
         each.add_argument("--backbone", metavar="X", help="module:function, if it was your own")
 
@@ -137,7 +143,7 @@ def _run(command: str, arguments: dict) -> int:
     elif command == "name":
         pdisco.name(**arguments | {"names": _names(arguments["names"])})
     elif command == "measure":
-        pdisco.measure(**arguments)
+        return int(bool(pdisco.measure(**arguments).skipped))
     elif command == "predict":
         return int(bool(pdisco.predict(**arguments).skipped))
     else:
@@ -171,6 +177,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         less = ", without --overwrite" if arguments.get("overwrite") else ""
         after = f" A run resumes with the same command{less}." * (command in ("train", "compare"))
-        after += " The earlier results are as they were." * (command in ("predict", "measure"))
+        after += " The same command goes on from here." * (command in ("predict", "measure"))
         print(f"pdisco: Stopped.{after}", file=sys.stderr)
         return 130

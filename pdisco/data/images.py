@@ -14,7 +14,7 @@ from pdisco._support.errors import PdiscoError, is_lack_of_memory
 RAW = {".3fr", ".arw", ".cr2", ".cr3", ".dng", ".nef", ".nrw", ".orf", ".pef", ".raf", ".raw"}
 RAW |= {".rw2", ".srw", ".x3f"}
 # Part of a photo's name in the cache. Raise one when that kind of file comes to decode otherwise.
-DECODER_VERSIONS = {".tif": 3, ".tiff": 3}
+DECODER_VERSIONS = {".tif": 4, ".tiff": 4, ".png": 2}
 MAX_PIXELS = 120_000_000
 _TURN = ExifTags.Base.Orientation
 
@@ -91,7 +91,8 @@ def open_photo(
             raise NoRoomForPhoto(
                 f"Memory ran out while reading {name}. Close other programs, or make it smaller."
             ) from None
-        cause = "not an image" if isinstance(error, Image.UnidentifiedImageError) else str(error)
+        cause = getattr(error, "strerror", None) or str(error)
+        cause = "not an image" if isinstance(error, Image.UnidentifiedImageError) else cause
         raise BadPhoto(f"{name} cannot be read: {' '.join(cause.split()) or 'damaged'}.") from None
 
 

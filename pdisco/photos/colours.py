@@ -8,7 +8,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageCms
 
 SAMPLED_SIDE = 512
-# A HEIC or an AVIF may name its primaries by a number of ITU-T H.273, in place of a profile.
+# A HEIC, an AVIF or a PNG may name its primaries by a number of ITU-T H.273, in place of a profile.
 SRGB_OR_UNSAID, DISPLAY_P3 = (1, 2), 12
 # The same standard's curves that are sRGB's, or that viewers show as if they were.
 _USUAL_CURVES = (1, 2, 6, 13, 14, 15)
@@ -23,28 +23,19 @@ def sampled(image: Image.Image) -> Image.Image:
     return image.resize(size, Image.Resampling.NEAREST)
 
 
-def deep_planes(samples: np.ndarray, white: int) -> list[Image.Image]:
-    """Samples (height, width, channels) as one `sampled` image from 0 to 1 for each channel.
-
-    In 8 bits, the shadows of a linear photo would fall on a handful of values.
-    """
-    each = (sampled(Image.fromarray(x.astype(np.float32))) for x in samples.transpose(2, 0, 1))
-    return [Image.fromarray(np.nan_to_num(np.asarray(plane) / white).clip(0, 1)) for plane in each]
-
-
 def doubt(photo: Image.Image) -> str | None:
     """Why a photo's colours may be off, although they can be measured as sRGB."""
     info = photo.info
-    if info.get("dark"):
-        return "it uses only the lowest values of its 16 bits"
-    if info.get("icc_profile") or "srgb" in info:
+    if bits := info.get("guessed_bits"):
+        return f"the file does not say what white is, and {bits} bits are a guess"
+    if info.get("icc_profile") or info.get("nclx_profile") or "srgb" in info:
         return None
     if abs(info.get("gamma", 1 / 2.2) - 1 / 2.2) > 0.02:
         return f"it has a gamma of {1 / max(info['gamma'], 0.01):.1f}, and no colour profile"
     # A PNG gives its white first, and then its primaries. The green is where gamuts differ most.
     if math.dist(info.get("chromaticity", ())[4:6] or _SRGB_GREEN, _SRGB_GREEN) > 0.02:
         return "it has other primaries than sRGB, and no colour profile"
-    if _exif_colours(photo) == _UNCALIBRATED and not info.get("nclx_profile"):
+    if _exif_colours(photo) == _UNCALIBRATED:
         return "its EXIF says that it is not sRGB, and it has no colour profile"
     return None
 
@@ -74,7 +65,7 @@ def in_srgb_and_lab(photo: Image.Image) -> np.ndarray:
 
 
 def _from_deep_planes(planes: list[Image.Image], profile: bytes) -> np.ndarray:
-    """Pillow converts only 8 bits."""
+    """As `in_srgb_and_lab`, from planes of floats, which Pillow cannot convert."""
     arrays = [np.asarray(plane) for plane in planes]
     samples, space = (np.dstack(arrays), "rgb") if arrays[1:] else (arrays[0], "gray")
 
@@ -90,12 +81,17 @@ def _from_deep_planes(planes: list[Image.Image], profile: bytes) -> np.ndarray:
     return np.dstack(both).astype(float)
 
 
+def is_known(named: dict[str, int]) -> bool:
+    """Whether the primaries and the curve that a file names are sRGB's or Display P3's."""
+    primaries, curve = named.get("color_primaries", 1), named.get("transfer_characteristics", 13)
+    return primaries in (*SRGB_OR_UNSAID, DISPLAY_P3) and curve in _USUAL_CURVES
+
+
 def _named_profile(photo: Image.Image) -> bytes | None:
     named = photo.info.get("nclx_profile") or {}
-    primaries, curve = named.get("color_primaries", 1), named.get("transfer_characteristics", 13)
-    if primaries not in (*SRGB_OR_UNSAID, DISPLAY_P3) or curve not in _USUAL_CURVES:
-        raise ImageCms.PyCMSError(f"unknown primaries {primaries} or curve {curve}")
-    if primaries == DISPLAY_P3:
+    if not is_known(named):
+        raise ImageCms.PyCMSError("unknown primaries or curve")
+    if named.get("color_primaries") == DISPLAY_P3:
         return display_p3()
     return imagecodecs.cms_profile("adobergb") if _exif_colours(photo) == _ADOBE_RGB else None
 
@@ -114,7 +110,7 @@ def _exif_colours(photo: Image.Image) -> object:
 
 
 def display_p3() -> bytes:
-    """Its ICC profile: wider primaries than sRGB's, with the same white and curve."""
+    """The ICC profile of Display P3: wider primaries than sRGB's, with the same white and curve."""
     coded = np.linspace(0, 1, 1024, dtype=np.float32)
     light = np.where(coded <= 0.04045, coded / 12.92, ((coded + 0.055) / 1.055) ** 2.4)
     primaries = [0.68, 0.32, 1, 0.265, 0.69, 1, 0.15, 0.06, 1]

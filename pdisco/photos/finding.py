@@ -18,43 +18,43 @@ LITTER = {
 }
 
 
-def entries(folder: Path) -> list[Path]:
-    """List a folder without hidden files, litter, or folders that pdisco wrote."""
-    return [
-        path
-        for path in sorted(folder.iterdir())
-        if not path.name.startswith(".")
-        and path.name.lower() not in LITTER
-        and not os.path.exists(path / OUTPUT_MARKER)
-    ]
+def is_litter(path: Path) -> bool:
+    return path.name.startswith(".") or path.name.lower() in LITTER
 
 
-def find_photos(
-    folder: Path, above: tuple[Path, ...] = (), raw: list[Path] | None = None
-) -> list[Path]:
+def find_photos(folder: Path, raw: list[Path] | None = None) -> list[Path]:
     """List the photos in and below a folder, and count the other files in a notice.
 
     RAW files are among those others, and are also added to `raw`.
     """
-    found = _files(folder, above)
-    _mention([path for path in found if not _is_named_as_a_photo(path)], f" in {folder}")
+    found = _files(folder, above=())
+    others = Counter(
+        p.suffix.lower() or "with no suffix" for p in found if not _has_photo_suffix(p)
+    )
+    if others:
+        counts = ", ".join(f"{count} {kind}" for kind, count in others.most_common())
+        advice = " Export RAW files as JPEG or TIFF." if RAW & set(others) else ""
+        log.info(
+            f"Ignored in {folder}, as they are not photos that Pillow reads: {counts}.{advice}"
+        )
     if raw is not None:
         raw += [path for path in found if path.suffix.lower() in RAW]
-    return [path for path in found if _is_named_as_a_photo(path)]
+    return [path for path in found if _has_photo_suffix(path)]
 
 
 def _files(folder: Path, above: tuple[Path, ...]) -> list[Path]:
-    """A link back to a folder above is not followed."""
-    above = (*above, folder.resolve())
-    found = []
-    for path in entries(folder):
-        try:
-            if not path.is_dir():
-                found += [] if _is_a_runs_figure(path) else [path]
+    """All files but litter and what pdisco wrote. A link to a folder `above` is not followed."""
+    above, found = (*above, folder.resolve()), []
+    try:
+        for path in sorted(folder.iterdir()):
+            if is_litter(path) or _is_our_output(path):
+                continue
+            if not os.path.isdir(path):
+                found.append(path)
             elif path.resolve() not in above:
                 found += _files(path, above)
-        except OSError as error:
-            log.info(f"Skipped: {path} cannot be opened: {error.strerror}.")
+    except OSError as error:
+        log.info(f"Skipped: {folder} cannot be opened: {error.strerror}.")
     return found
 
 
@@ -70,8 +70,8 @@ def collect(
         if not path.exists():
             raise PdiscoError(f"There is no photo or folder {path}.")
         if path.is_dir():
-            found += _inside_or_skipped(path, raw)
-        elif _is_named_as_a_photo(path) or path.suffix.lower() in RAW or has_photo_header(path):
+            found += find_photos(path, raw)
+        elif _has_photo_suffix(path) or path.suffix.lower() in RAW or has_photo_header(path):
             found.append(path)
         else:
             log.info(f"Ignored: {path} is not a photo.")
@@ -80,28 +80,13 @@ def collect(
     return list({os.path.abspath(path): path for path in found}.values())
 
 
-def _inside_or_skipped(folder: Path, raw: list[Path] | None) -> list[Path]:
-    try:
-        return find_photos(folder, raw=raw)
-    except PermissionError as error:
-        log.info(f"Skipped: {folder} cannot be opened: {error.strerror}.")
-        return []
-
-
-def _mention(others: list[Path], where: str) -> None:
-    if not others:
-        return
-    kinds = Counter(path.suffix.lower() or "with no suffix" for path in others)
-    counts = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common())
-    advice = " Export RAW files as JPEG or TIFF." if RAW & set(kinds) else ""
-    log.info(f"Ignored{where}, as they are not photos that Pillow reads: {counts}.{advice}")
-
-
-def _is_named_as_a_photo(path: Path) -> bool:
+def _has_photo_suffix(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES
 
 
-def _is_a_runs_figure(path: Path) -> bool:
+def _is_our_output(path: Path) -> bool:
     if path.name == COMPARISON:
         return path.with_suffix(".csv").exists()
-    return path.name in FIGURES and path.with_name("model.safetensors").exists()
+    if path.name in FIGURES:
+        return path.with_name("model.safetensors").exists()
+    return os.path.exists(path / OUTPUT_MARKER)

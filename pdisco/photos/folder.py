@@ -21,14 +21,14 @@ Found = dict[str, dict[Path, str]]
 
 SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 SPLITS |= dict.fromkeys(("val", "valid", "validation"), "val")
-# Beside a split's word, these leave no doubt: `training_set`, but not `test tube`.
+# A split's name may also hold these words: `training_set` is a split, and `test tube` is not.
 FILLERS = ("set", "data", "dataset", "split", "images", "image", "imgs", "img", "photos", "pics")
 NO_CLASS = ""
-# Side by side, folders with these names are no two classes.
+# A folder of photos beside a folder of their masks.
 _OF_PHOTOS = r"((jpe?g|raw|rgb|original)[ _-]?)?(images?|imgs?|photos?|pics|pictures|jpg)"
 _OF_MASKS = r"(.*[ _-])?(masks?|labels?|annotations?|segm\w*|trimaps?|gt|ground[ _-]?truths?)"
 
-# Each photo, with the folders on its way down from the folder in question.
+# Each photo, with the names of the folders that lead to it.
 Tree = dict[Path, tuple[str, ...]]
 
 
@@ -84,21 +84,21 @@ def _for_training(root: Path, found: Found, skipped: int) -> Dataset:
         train, test = (train, val) if val else hold_out(train)
     if not test or len(train) < 2:
         raise PdiscoError(f"{root} has too few photos to keep some for testing: add more.")
-    dataset = Dataset(root.name, names if len(names) > 1 else [], train, val, test, skipped=skipped)
-    return dataset
+    return Dataset(root.name, names if len(names) > 1 else [], train, val, test, skipped=skipped)
 
 
 def _is_readable(path: Path) -> bool:
     """Decode a photo once; the cache remembers those that are sound, and what to say of them."""
     try:
-        sound = files.cache_dir() / "checked" / files.file_digest(path)
+        sound = files.cache_dir() / "decoded" / files.file_digest(path)
     except OSError as error:
         log.info(f"Skipped: {path} cannot be read: {error.strerror}.")
         return False
     if not sound.exists():
         try:
             info = images.open_photo(path).info
-            files.write(sound, json.dumps({key: info.get(key, 0) for key in ("pages", "dark")}))
+            notes = {key: info.get(key, 0) for key in ("pages", "guessed_bits")}
+            files.write(sound, json.dumps(notes))
         except images.BadPhoto as error:
             log.info(f"Skipped: {error}")
             return False
@@ -106,7 +106,7 @@ def _is_readable(path: Path) -> bool:
     return True
 
 
-def arrange(root: Path, photos: list[Path]) -> dict[str, dict[Path, str]]:
+def arrange(root: Path, photos: list[Path]) -> Found:
     """Each split's photos, with the name of their class."""
     # macOS spells accents as two code points, other systems as one.
     tree = {
@@ -115,7 +115,7 @@ def arrange(root: Path, photos: list[Path]) -> dict[str, dict[Path, str]]:
     }
     tree = _without_masks(root, tree)
     photos, tree = list(tree), _unwrapped(tree)
-    found: dict[str, dict[Path, str]] = {"train": {}, "val": {}, "test": {}}
+    found: Found = {"train": {}, "val": {}, "test": {}}
     folders = _by_folder(tree)
     if splits := _splits_among(root, folders):
         for name, split in splits.items():
@@ -129,7 +129,10 @@ def arrange(root: Path, photos: list[Path]) -> dict[str, dict[Path, str]]:
         found["train"] = _classes(tree)
         _mention_equal_insides(folders)
         if inner := [way[:2] for way in tree.values() if way[1:] and _is_plainly_a_split(way[1])]:
-            log.warning(f"{'/'.join(inner[0])} is no split, as some photos lie in none.")
+            raise PdiscoError(
+                f"In {root}, {'/'.join(inner[0])} looks like a split, but some photos lie in none. "
+                "Put every photo in a split, or give that folder another name."
+            )
     return found
 
 
@@ -177,7 +180,7 @@ def _by_folder(tree: Tree) -> dict[str, Tree]:
 
 
 def _unwrapped(tree: Tree) -> Tree:
-    """Unpacking an archive often wraps everything in one more folder."""
+    """Look inside a folder that holds everything, as unpacking an archive often makes."""
     while len(folders := _by_folder(tree)) == 1 and all(len(way) > 1 for way in tree.values()):
         ((name, inside),) = folders.items()
         if _is_plainly_a_split(name):
@@ -187,7 +190,7 @@ def _unwrapped(tree: Tree) -> Tree:
 
 
 def _without_repeat(name: str, inside: Tree) -> Tree:
-    """An archive of one split often gives `training_set/training_set/`."""
+    """Look inside a doubled folder, such as `training_set/training_set/`."""
     folders = _by_folder(inside)
     return folders[name] if list(folders) == [name] and all(inside.values()) else inside
 
@@ -199,15 +202,15 @@ def _splits_among(root: Path, folders: dict[str, Tree]) -> dict[str, str]:
 
     def is_split(name: str) -> bool:
         split, words = parsed[name]
-        rivals = [other for other in folders if parsed[other][0] not in ("", split)]
+        other_splits = [other for other in folders if parsed[other][0] not in ("", split)]
         # Such as `seg_train` beside `seg_test`, or any two that hold folders.
-        has_partner = any(parsed[r][1] == words or {name, r} <= nested for r in rivals)
+        has_partner = any(parsed[r][1] == words or {name, r} <= nested for r in other_splits)
         return bool(split) and (not words or has_partner)
 
     splits = {name: parsed[name][0] for name in folders if is_split(name)}
     if len(splits) > 1 and len(set(splits.values())) == 1:
         return {}  # Such as test_1 and test_2: there is nothing that they are split from.
-    splits = _without_companions(root, splits)
+    splits = _plainest_splits(root, splits)
     others = [name for name in folders if name not in splits]
     if not splits or not others or len(set(splits.values())) > 1:
         return splits
@@ -224,8 +227,8 @@ def _splits_among(root: Path, folders: dict[str, Tree]) -> dict[str, str]:
     )
 
 
-def _without_companions(root: Path, splits: dict[str, str]) -> dict[str, str]:
-    """`train_masks` beside `train` holds no photos to train on."""
+def _plainest_splits(root: Path, splits: dict[str, str]) -> dict[str, str]:
+    """Leave out a folder such as `train_masks` beside `train`."""
     kept: dict[str, str] = {}
     for split in set(splits.values()):
         names = [name for name in splits if splits[name] == split]
@@ -261,8 +264,8 @@ def _mention_equal_insides(folders: dict[str, Tree]) -> None:
 def folder_classes(photos: list[Path], root: Path, known: list[str]) -> dict[Path, str]:
     """The class that training on `root` would give each photo.
 
-    A `known` class of a model settles what that leaves open: whether `root` is itself a class's
-    folder, and the classes in a folder that training would refuse.
+    The model's `known` classes decide two further cases: `root` may itself be a class's folder, and
+    its layout may be one that training refuses.
     """
     inside = {photo: root / os.path.relpath(photo, root) for photo in photos}
     read: dict[Path, str] = {}

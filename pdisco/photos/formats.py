@@ -1,5 +1,6 @@
 """The kinds of photo beyond JPEG: which they are, and decoding them in all their bits."""
 
+import io
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -8,11 +9,11 @@ from typing import IO, Any
 import imagecodecs
 import numpy as np
 import pillow_heif
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from pdisco._support.progress import log
 from pdisco.data import images
-from pdisco.photos import tiff
+from pdisco.photos import colours, depth, tiff
 
 pillow_heif.register_heif_opener()
 
@@ -31,46 +32,54 @@ def decode(file: IO[bytes]) -> tuple[Image.Image, int]:
     is_tiff = file.read(4) in tiff.SIGNATURES
     file.seek(0)
     image, pages = tiff.read(file, images.MAX_PIXELS) if is_tiff else (None, 1)
-    if image is None:
-        image = images.load_pixels(file)
-        # A phone's HEIC holds previews and depth maps, which nobody thinks of as pages.
-        if image.format not in ("TIFF", "HEIF", "PSD"):
-            pages = getattr(image, "n_frames", 1)
-            image.load()
-        image.info |= _what_pillow_drops(image, file)
-    return image, pages
+    if image is not None:
+        return image, pages
+    image = images.load_pixels(file)
+    # A phone's HEIC holds previews and depth maps, which nobody thinks of as pages.
+    if image.format not in ("TIFF", "HEIF", "PSD"):
+        pages = getattr(image, "n_frames", 1)
+        image.load()
+    file.seek(0)
+    if image.format == "AVIF":  # Pillow does not pass on the colours that it names.
+        with suppress(ValueError, EOFError, RuntimeError):
+            image.info["nclx_profile"] = pillow_heif.open_heif(file).info.get("nclx_profile")
+    return _whole_png(image, file.read()) if image.format == "PNG" else image, pages
+
+
+def _whole_png(image: Image.Image, content: bytes) -> Image.Image:
+    """Add what Pillow drops of a PNG: the colours that a cICP chunk names, and half of 16 bits."""
+    chunks = PngImagePlugin.ChunkStream(file := io.BytesIO(content))
+    file.seek(8)
+    while (chunk := chunks.read())[0] != b"IDAT":
+        if chunk[0] == b"cICP":
+            primaries, curve = file.read(2)
+            named = {"color_primaries": primaries, "transfer_characteristics": curve}
+            image.info["nclx_profile"] = named
+            if colours.is_known(named):  # The PNG standard puts this chunk before a profile.
+                image.info.pop("icc_profile", None)
+        file.seek(chunk[1] + chunk[2] + 4)
+    if content[24] != 16:  # That byte is the number of bits.
+        return image
+    samples = np.atleast_3d(imagecodecs.png_decode(content))
+    mode = ("L", "LA", "RGB", "RGBA")[samples.shape[2] - 1]
+    info = {key: value for key, value in image.info.items() if key != "transparency"}
+    return depth.picture(samples, mode, white=65535, info=info)
 
 
 def to_8_bits(image: Image.Image) -> Image.Image:
     """A greyscale image of integers or floats, with 255 as its white."""
     has_16_bits = "16" in image.mode or (image.mode == "I" and image.format == "PPM")
-    grey = Image.fromarray(tiff.to_8_bits(np.asarray(image), 65535 if has_16_bits else None))
-    grey.info = {key: value for key, value in image.info.items() if key != "transparency"}
-    return grey
-
-
-def _what_pillow_drops(image: Image.Image, file: IO[bytes]) -> dict[Any, Any]:
-    """Of what tells a photo's colours: an AVIF's named primaries, and half of a PNG's 16 bits."""
-    file.seek(0)
-    if image.format == "AVIF":
-        with suppress(ValueError, EOFError, RuntimeError):
-            return {"nclx_profile": pillow_heif.open_heif(file).info.get("nclx_profile")}
-    # The 25th byte of a PNG is its number of bits.
-    if image.format == "PNG" and (start := file.read(25))[-1] == 16:
-        samples = np.atleast_3d(imagecodecs.png_decode(start + file.read()))
-        return tiff.about_depth(samples[..., : 1 if samples.shape[2] < 3 else 3], 65535)
-    return {}
+    info = {key: value for key, value in image.info.items() if key != "transparency"}
+    samples = np.atleast_3d(np.asarray(image))
+    return depth.picture(samples, "L", white=65535 if has_16_bits else None, info=info)
 
 
 def mention(name: Path | str, info: Mapping[Any, Any]) -> None:
     """Say what is surprising in how a photo was read, from its `info`."""
     if (pages := info.get("pages", 1)) > 1:
         log.info(f"{name} has {pages} pages or frames: only the first is used.")
-    if bits := info.get("dark"):
-        log.warning(
-            f"{name} uses only {bits} of its 16 bits, so it is read as nearly black. "
-            "Export it with its full range."
-        )
+    if bits := info.get("guessed_bits"):
+        log.info(f"{name} uses only {bits} of its 16 bits, and is read as a {bits}-bit picture.")
 
 
 def has_photo_header(path: Path) -> bool:

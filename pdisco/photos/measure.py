@@ -1,54 +1,63 @@
-"""Measuring found parts: where they are, how large, of what shape and of what colour."""
-
-from collections.abc import Sequence
-from typing import NamedTuple
+"""Measuring the parts in a mask: how large they are, where, and of what colour."""
 
 import numpy as np
 from PIL import Image
 from scipy import ndimage
+from scipy.spatial.distance import cdist
 
-from pdisco.photos.colours import SAMPLED_SIDE, in_srgb_and_lab, sampled
+from pdisco.photos.colours import in_srgb_and_lab, sampled
+from pdisco.photos.record import Colour, Part
 
-
-def pixels_and_centroid(mask: np.ndarray) -> list[float | str]:
-    """The count, then x and y, which are blank for an empty mask."""
-    sums = np.count_nonzero(mask, axis=0), np.count_nonzero(mask, axis=1)
-    centre = [round(s @ np.arange(len(s)) / s.sum(), 1) if s.any() else "" for s in sums]
-    return [int(sums[0].sum()), *centre]
-
-
-def measure(labels: Image.Image, parts: int | Sequence[int]) -> list[float | str]:
-    """Each part's area, as a share of the photo, and its centroid in pixels; blank if absent."""
-    pixels = np.asarray(labels)
-    cells: list[float | str] = []
-    for part in range(1, parts + 1) if isinstance(parts, int) else parts:
-        count, *centre = pixels_and_centroid(pixels == part)
-        cells += [round(int(count) / pixels.size, 5), *centre]
-    return cells
+# Two colours count as the same up to this distance in CIELAB.
+SAME_COLOUR = 20
+COLOUR_SAMPLES = 1500
 
 
-class Colour(NamedTuple):
-    """sRGB from 0 to 255, and CIELAB under D50, which also holds colours beyond sRGB."""
+def sizes(labels: np.ndarray) -> dict[int, Part]:
+    """Each part that labels (height, width) show, without its colours."""
+    parts = {}
+    for label, box in enumerate(ndimage.find_objects(labels), 1):
+        if box:
+            inside = labels[box] == label
+            by_row, by_column = inside.sum(1, dtype=np.int32), inside.sum(0, dtype=np.int32)
+            y, x = (
+                round(span.start + float(np.average(range(len(counts)), weights=counts)), 1)
+                for span, counts in zip(box, (by_row, by_column), strict=True)
+            )
+            pixels = int(by_row.sum())
+            parts[label] = Part(pixels=pixels, area=round(pixels / labels.size, 5), x=x, y=y)
+    return parts
 
-    red: float
-    green: float
-    blue: float
-    lab_l: float
-    lab_a: float
-    lab_b: float
 
+def part_colours(photo: Image.Image, labels: Image.Image, margin: float) -> dict[int, list[Colour]]:
+    """Each part's commonest colour and its second, where it has one.
 
-def median_colours(photo: Image.Image, labels: Image.Image, margin: float) -> dict[int, Colour]:
-    """For each label but 0, over its pixels that lie `margin` pixels or more from its outline.
-
-    A part that is too thin for that is measured on its inner half. Raises `ImageCms.PyCMSError` if
-    the photo's profile is damaged, or of a kind that we do not know.
+    Pixels within `margin` pixels of the part's edge are left out, but never its inner half.
+    Raises `ImageCms.PyCMSError` if the photo's colour profile cannot be used.
     """
-    channels, scale = in_srgb_and_lab(photo), min(1, SAMPLED_SIDE / max(photo.size))
-    small = np.asarray(sampled(labels))
-    colours = {}
+    channels, small = in_srgb_and_lab(photo), np.asarray(sampled(labels))
+    found = {}
     for label in np.unique(small[small > 0]).tolist():
-        depth = ndimage.distance_transform_edt(np.pad(small == label, 1))[1:-1, 1:-1]
-        interior = depth > min(margin * scale, depth.max() / 2)
-        colours[label] = Colour(*np.median(channels[interior], 0).round(1).tolist())
-    return colours
+        inside = small == label
+        if margin:
+            depth = ndimage.distance_transform_edt(np.pad(inside, 1))[1:-1, 1:-1]
+            inside = depth > min(margin * small.shape[1] / photo.width, depth.max() / 2)
+        found[label] = _commonest(channels[inside])
+    return found
+
+
+def _commonest(pixels: np.ndarray) -> list[Colour]:
+    """Up to two colours of pixels (N, 6) in sRGB and CIELAB. Each is that of a real pixel."""
+    rest = np.random.default_rng(0).permutation(pixels)[:COLOUR_SAMPLES]
+    total, found = len(rest), []
+    while len(rest) and len(found) < 2:
+        lab = rest[:, 3:]
+        distances = cdist(lab[:200], lab)
+        densest = np.exp(-2 * (distances / SAME_COLOUR) ** 2).sum(1).argmax()
+        middle = np.median(lab[distances[densest] <= SAME_COLOUR], axis=0)
+        pixel = rest[np.linalg.norm(lab - middle, axis=1).argmin()]
+        same = np.linalg.norm(lab - pixel[3:], axis=1) <= SAME_COLOUR
+        rgb, share = pixel[:3].round().astype(int).tolist(), round(same.sum() / total, 2)
+        found.append(Colour(rgb=rgb, lab=pixel[3:].round(1).tolist(), share=share))
+        rest = rest[~same]
+    return sorted(found, key=lambda colour: -colour.share)

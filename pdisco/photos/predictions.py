@@ -1,42 +1,42 @@
 """`predict` finds the parts in any photos, and `measure` reads its masks again once corrected."""
 
-import html
+import itertools
 import os
-import re
+import unicodedata
 from collections.abc import Iterable
-from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import nn
 
-from pdisco._support.errors import PdiscoError, explained, is_lack_of_memory
+from pdisco._support import files
+from pdisco._support.errors import PdiscoError, explained
 from pdisco._support.progress import log, track
 from pdisco.config import Config
-from pdisco.data.images import BadPhoto, NoRoomForPhoto, open_photo
+from pdisco.data.images import open_photo
 from pdisco.engine import backbones, hardware, palette, weights
 from pdisco.engine.cache import of_whole_photo
-from pdisco.engine.names import PartNames, names_of
-from pdisco.engine.palette import labels_of
+from pdisco.engine.names import NAMES_FILE, PartNames, names_of
 from pdisco.engine.training_stats import stats_of
 from pdisco.model import PDiscoFormer
+from pdisco.photos import flags, masks, record, results, sam
 from pdisco.photos import refine as refining
-from pdisco.photos import results
 from pdisco.photos.finding import collect
-from pdisco.photos.flags import flags
 from pdisco.photos.folder import folder_classes
 from pdisco.photos.formats import mention
-from pdisco.photos.results import Record
-from pdisco.photos.sheet import SHEET, TABLE
-from pdisco.photos.tables import COCO_FILE, Verdict, columns_of_predictions, is_our_coco
+from pdisco.photos.record import Record, relative
+from pdisco.photos.results import Results
+from pdisco.photos.sheet import SHEET
 
 Source = PDiscoFormer | str | Path
 
 
 class Summary(NamedTuple):
-    """The folder of results, how many photos are in it, and the photos that could not be read."""
+    """The folder of results, how many photos were done, and the photos that could not be."""
 
     out: Path
     done: int
@@ -44,155 +44,209 @@ class Summary(NamedTuple):
 
 
 class Finding(NamedTuple):
-    """`labels` has the photo's size, with named parts merged, and `patch` is a patch's side in it.
+    """`labels` (height, width) are 0 for the background, and named parts are merged in them.
 
-    `best` is the likeliest class with its probability, where there are classes and an object.
-    `votes` are then the K parts' shares of that class's logit.
+    `label` is the likeliest class, where there are classes and an object. `votes` are then the K
+    parts' shares of that class's logit.
     """
 
-    photo: Image.Image
-    labels: Image.Image
-    patch: float
-    best: tuple[str, float] | None
-    votes: list[float]
+    labels: np.ndarray
     flags: list[str]
+    label: str | None
+    confidence: float | None
+    votes: list[float]
 
 
 @torch.no_grad()
-def examine(model: PDiscoFormer, photo: Image.Image, size: int, refine: bool = False) -> Finding:
+def examine(model: PDiscoFormer, photo: Image.Image, size: int, *, refine: bool) -> Finding:
     """Everything that a model finds in one whole photo."""
-    head = model.head
     z = of_whole_photo(model, photo, size)
-    maps, vectors, logits = head(z)
+    maps, vectors, logits = model.head(z)
     if refine:
-        labels = refining.refine(model, photo, maps[0], size)
+        labels, is_doubtful = refining.refine(photo, maps[0])
     else:
-        labels = labels_of(maps[0].cpu().numpy(), photo.size)
-    best, votes, has_object = None, [], bool(labels.any())
-    if model.classes and has_object:
-        chance, index = logits[0].softmax(0).max(0)
-        best = model.classes[int(index)], float(chance)
-        votes = (head.part_scores(vectors)[0, :, index] / head.parts).tolist()
-    merged, patch = palette.merged(labels, names_of(model)), photo.width / maps.shape[3]
-    return Finding(photo, merged, patch, best, votes, flags(model, z, maps, has_object))
+        labels, is_doubtful = palette.labels_of(maps[0].cpu().numpy(), photo.size), False
+    labels, has_object = np.asarray(palette.merged(labels, names_of(model))), bool(labels.any())
+    marks = flags.flags(model, z, maps, has_object) + [flags.DOUBTFUL_OUTLINE] * is_doubtful
+    if not (model.classes and has_object):
+        return Finding(labels, marks, None, None, [])
+    confidence, best = logits[0].softmax(0).max(0)
+    votes = (model.head.part_scores(vectors)[0, :, best] / model.head.parts).tolist()
+    return Finding(labels, marks, model.classes[int(best)], round(float(confidence), 4), votes)
 
 
 def predict(
     model: Source,
     photos: str | Path | Iterable[str | Path],
     out: str | Path,
+    *,
     image_size: int | None = None,
     device: str | None = None,
-    refine: bool = False,
+    refine: bool = True,
     coco: bool = False,
     overwrite: bool = False,
     backbone: nn.Module | str | None = None,
 ) -> Summary:
-    """Find the parts in photos or folders of photos, and write the results to `out`.
+    """Find the parts in photos or folders of photos, and add them to the results in `out`.
 
     `model` and `backbone` are as in `load`. Each whole photo is shown with its shorter side at
     `image_size`, by default the model's own. A photo that cannot be read is named and skipped.
-    `refine` moves the masks to the photo's own edges, and `coco` also writes them as COCO JSON.
-    Masks and tables that were edited since an earlier `predict` are kept unless `overwrite` is set.
+    `refine` takes the outline from SAM, and `coco` also writes the masks as COCO JSON.
+    `overwrite` makes every mask anew and replaces another model's results. A mask that was
+    corrected is then kept under another name.
     """
     config, out = Config(image_size=image_size, device=device), Path(out).expanduser()
     with explained():
         raw: list[Path] = []
-        paths, where = collect(photos, raw), hardware.device(config)
-        source, model = model, weights.load(model, backbone).to(where)
+        paths = collect(photos, raw)
+        ours = {(out / folder).resolve() for folder in results.FOLDERS}
+        if inside := [path for path in paths if ours.intersection(path.resolve().parents)]:
+            raise PdiscoError(f"{inside[0]} lies among the results' pictures. Choose another out.")
+        source, model = model, weights.load(model, backbone).to(hardware.device(config))
         size = config.image_size if image_size else model.image_size
         backbones.check_size(size, model.backbone.stride)
-        # Results mirror the folders below this one, so equal file names do not collide.
-        root = Path(os.path.commonpath([os.path.abspath(path.parent) for path in paths]))
-        name_of = {path: Path(os.path.relpath(path, root)) for path in paths}
-        results.check_is_ours(out, paths)
-        earlier = Record.read(out)
-        masks = [] if overwrite else map(results.mask_of, name_of.values())
-        edited = results.edited_masks(out, earlier, masks) + results.edited_tables(
-            out, earlier, coco
-        )
-        _keep(edited, overwrite, f" `pdisco measure {out}` makes the tables from edited masks.")
+        if refine:  # Without a network, this fails before anything is written.
+            sam.load(model.head.prototypes.device)
 
-        record = Record(
-            _about(source, model, size, refine), model.head.parts, names_of(model).given
-        )
-        record.skipped = [f"{path} is a RAW file. Export it as JPEG or TIFF." for path in raw]
-        if earlier:
-            record.masks, record.tables = earlier.masks, earlier.tables
-        classes, skipped, flagged = folder_classes(paths, root, model.classes), [], 0
-        # With no readable photo, nothing is written: an empty table must not replace a good one.
-        with suppress(_NothingToWrite), results.writer(out, record, coco, with_masks=True) as add:
-            for path, name in track(name_of.items(), len(paths), "Photos"):
-                try:
-                    photo = open_photo(path)
-                    mention(path, photo.info)
-                    found = examine(model, photo, size, refine)
-                    verdict = _verdict(model, path, classes[path], found)
-                    _note(record, out, name, path, verdict)
-                    add(name, verdict, photo, found.labels)
-                except Exception as error:
-                    record.photos.pop(name.as_posix(), None)
-                    record.skipped.append(_why_skipped(path, error))
-                    log.info(f"Skipped: {record.skipped[-1]}")
-                    skipped.append(path)
-                else:
-                    record.masks[results.mask_of(name)] = results.digest_of(found.labels)
-                    flagged += bool(verdict.flags)
-            if not record.photos:
-                raise _NothingToWrite
-    done = len(paths) - len(skipped)
-    outcome = f"{flagged} flagged. Open {out / SHEET}" if done else f"Nothing in {out} was changed."
-    log.info(f"{done} photos done, {len(skipped)} skipped. {outcome}")
+        with results.opened(out) as earlier:
+            about = _describe(source, model, out)
+            folder = Results(out, earlier or Record(model=about))
+            folder.find_moved(paths)
+            if not (overwrite or _is_made_by(folder, model)):
+                raise PdiscoError(
+                    f"{out} holds the results of another model. Choose another out, or add "
+                    "--overwrite to replace them."
+                )
+            folder.record.coco |= coco
+            folder.record.skipped = [f"{path.name} is a RAW file." for path in raw]
+            predictor = _Predictor(model, about, folder, size, refine, overwrite)
+            done, skipped = 0, []
+            try:
+                for path, name, group in track(_plan(folder, paths, model), len(paths), "Photos"):
+                    try:
+                        predictor.add(path, name, folder_class=group)
+                        done += 1
+                    except Exception as error:
+                        reason = results.why_skipped(path, error)
+                        log.info(f"Skipped: {reason}")
+                        folder.record.skipped.append(reason.replace(str(path), path.name))
+                        skipped.append(path)
+            finally:  # Also after Ctrl-C, so that the tables always fit the masks.
+                rows = folder.publish(overwrite) if done else []
+    flagged = sum(bool(row.flags) for row in rows)
+    outcome = f"The results hold {len(rows)} photos, {flagged} flagged. Open {out / SHEET}"
+    log.info(f"{done} photos done, {len(skipped)} skipped. {outcome if done else ''}".strip())
     return Summary(out, done, skipped)
 
 
-class _NothingToWrite(Exception):
-    pass
+def _plan(folder: Results, paths: list[Path], model: PDiscoFormer) -> list[tuple[Path, str, str]]:
+    """Each photo, with its name in the results and the class of its folder."""
+
+    def folded(name: str) -> str:
+        """Windows and macOS take names that differ only in case for the same file."""
+        return unicodedata.normalize("NFC", name).casefold()
+
+    photos = folder.record.photos
+    name_at = {photos[name].path: name for name in sorted(photos, key=folder.has_photo)}
+    taken = set(map(folded, photos))
+    root = Path(os.path.commonpath([os.path.abspath(path.parent) for path in paths]))
+    classes, plan = folder_classes(paths, root, model.classes), []
+    for path in paths:
+        below = Path(os.path.relpath(path, root)).as_posix()
+        folders = itertools.chain(["", root.name], (f"{root.name} {n}" for n in itertools.count(2)))
+        free = (name for f in folders if folded(name := Path(f, below).as_posix()) not in taken)
+        name = name_at.setdefault(relative(path, folder.out), next(free))
+        taken.add(folded(name))
+        plan.append((path, name, classes[path]))
+    return plan
 
 
-def _keep(edited: list[Path], overwrite: bool, advice: str = "") -> None:
-    if edited and not overwrite:
-        others = f", as were {len(edited) - 1} more files" if edited[1:] else ""
-        advice = advice if edited[0].suffix == ".png" else ""
-        raise PdiscoError(
-            f"{edited[0]} was edited{others}, and would be lost. Move that away or choose another "
-            f"folder, or add --overwrite.{advice}"
+@dataclass
+class _Predictor:
+    model: PDiscoFormer
+    about: record.Model
+    folder: Results
+    size: int
+    refine: bool
+    overwrite: bool
+
+    def add(self, path: Path, name: str, *, folder_class: str) -> None:
+        """Give a photo a mask, unless it has one that is corrected or was made in the same way."""
+        folder, merged = self.folder, names_of(self.model).merged[1:].tolist()
+        old = folder.record.photos.get(name)
+        may_stay = not self.overwrite and folder.mask(name).exists()
+        if old and may_stay and folder.has_photo(name):
+            folder.record.model, old.folder_class = self.about, folder_class or old.folder_class
+            if (old.image_size, old.refined, old.mask_labels) == (self.size, self.refine, merged):
+                return
+        picture, stats = open_photo(path), stats_of(self.model)
+        mention(path, picture.info)
+        found = examine(self.model, picture, self.size, refine=self.refine)
+        # This is asked last, as the mask may have been saved while the model looked.
+        if old and may_stay and folder.has_photo(name) and folder.is_corrected(name):
+            return
+        if self.overwrite and folder.record.model is not self.about:
+            for other in [] if _is_made_by(folder, self.model) else list(folder.record.photos):
+                folder.remove(other)
+        folder.record.model = self.about
+        photo = record.Photo(
+            path=relative(path, folder.out),
+            digest=files.file_digest(path),
+            folder_class=folder_class or (old.folder_class if old else ""),
+            trained_on=stats.includes(path) if stats else None,
+            label=found.label,
+            confidence=found.confidence,
+            votes=found.votes,
+            flags=found.flags,
+            image_size=self.size,
+            refined=self.refine,
+            mask_digest=masks.digest(found.labels),
+            mask_labels=merged,
         )
+        folder.add(name, photo, picture, found.labels)
 
 
-def _why_skipped(path: Path, error: Exception) -> str:
-    if isinstance(error, BadPhoto | NoRoomForPhoto):
-        return str(error)
-    if is_lack_of_memory(error):
-        return f"Memory ran out on {path}. Close other programs, or make it smaller."
-    raise error
-
-
-def _about(source: object, model: PDiscoFormer, size: int, refine: bool) -> str:
-    name = f"Model {os.fspath(source)}" if isinstance(source, str | os.PathLike) else "A model"
-    text = f"{name}: {model.head.parts} parts on {model.backbone.name}, at {size} px."
-    text += " The masks are refined." * refine
+def _describe(source: Source, model: PDiscoFormer, out: Path) -> record.Model:
+    given = None if isinstance(source, PDiscoFormer) else Path(source).expanduser()
+    title = f"Model {given.resolve().name}" if given else "A model"
+    text = f"{title}: {model.head.parts} parts on {Path(model.backbone.name).name}."
     if not stats_of(model):
-        text += " It has no record of its training photos, so it flags only photos with no object."
-    return text
+        text += " It has no record of its training photos, so it cannot flag one as unlike them."
+    about = record.Model(
+        description=text,
+        head_digest=_head_digest(model),
+        parts=model.head.parts,
+        names=model.part_names,
+    )
+    if given and (file := given / weights.WEIGHTS_FILE if given.is_dir() else given).is_file():
+        about.run, about.weights_digest = relative(file.parent, out), files.file_digest(file)
+    return about
 
 
-def _verdict(model: PDiscoFormer, path: Path, folder_class: str, found: Finding) -> Verdict:
-    stats = stats_of(model)
-    trained_on = stats.includes(path) if stats else None
-    return Verdict(str(path), folder_class, trained_on, *found[2:])
+def _head_digest(model: PDiscoFormer) -> str:
+    return files.digest(
+        model.classes, model.head.prototypes.tolist(), model.head.classifier.tolist()
+    )
 
 
-def _note(record: Record, out: Path, name: Path, file: Path, verdict: Verdict) -> None:
-    """The photo's place is noted twice, so that either it or the results may be moved."""
-    places = [os.path.abspath(file)]
-    with suppress(ValueError):  # On Windows, no relative path leads to another drive.
-        places.insert(0, os.path.relpath(file.resolve(), out.resolve()))
-    record.photos[name.as_posix()] = vars(verdict) | {"flags": list(verdict.flags), "file": places}
+def _is_made_by(folder: Results, model: PDiscoFormer) -> bool:
+    """Where the record has no digest of its model, this one must repeat the verdicts."""
+    if known := folder.record.model.head_digest:
+        return known == _head_digest(model)
+    at_hand = (photo for name, photo in folder.record.photos.items() if folder.has_photo(name))
+    tried = list(itertools.islice(at_hand, 5))
+    for photo in tried:
+        picture = open_photo(folder.out / photo.path)
+        now = examine(model, picture, photo.image_size, refine=False)
+        then = photo.confidence or 0, sum(photo.votes or now.votes)
+        if not np.allclose((now.confidence or 0, sum(now.votes)), then, atol=0.005):
+            return False
+    return bool(tried) and model.head.parts == folder.record.model.parts
 
 
 def measure(
     folder: str | Path,
+    *,
     model: Source | None = None,
     photos: str | Path | None = None,
     overwrite: bool = False,
@@ -200,81 +254,44 @@ def measure(
 ) -> Summary:
     """Make the tables, pictures and sheet of a `predict` folder again, from its masks as they are.
 
-    `photos` is the folder of the photos, if they have moved. Only the results of an earlier release
-    need their `model`. A table that was edited is kept unless `overwrite` is set.
+    `photos` is a folder to look in for photos that have moved. The parts take their names from the
+    run that made the results, or from `model`, such as a named copy of it. A table that was changed
+    is kept under another name, unless `overwrite` is set.
     """
     out = Path(folder).expanduser()
-    if not (out / "masks").is_dir():
-        raise PdiscoError(f"{out} is not a folder that predict wrote: it has no masks.")
     with explained():
-        record = Record.read(out)
-        coco = (out / COCO_FILE).exists() and is_our_coco(out / COCO_FILE)
-        _keep(results.edited_tables(out, record, coco), overwrite)
-        record = record or _recovered(out, model, photos, backbone)
-        names, edited = PartNames(record.parts, record.names), 0
-        with results.writer(out, record, coco, with_masks=False) as add:
-            for text, noted in track(record.photos.items(), len(record.photos), "Photos"):
-                name, mask = Path(text), results.mask_of(Path(text))
-                photo = open_photo(_find(name, [out / place for place in noted["file"]], photos))
-                labels = results.read_mask(out / mask, names)
-                if labels.size != photo.size:
-                    raise PdiscoError(
-                        f"The mask {out / mask} has {labels.width}×{labels.height} pixels, but "
-                        f"its photo has {photo.width}×{photo.height}."
-                    )
-                verdict = Verdict(**{key: value for key, value in noted.items() if key != "file"})
-                verdict.edited = results.digest_of(labels) != record.masks[mask]
-                add(name, verdict, photo, labels)
-                edited += verdict.edited
-    log.info(f"{len(record.photos)} masks measured, {edited} of them edited. Open {out / SHEET}")
-    return Summary(out, len(record.photos), [])
+        if not record.read(out):
+            raise PdiscoError(f"{out} is not a folder that predict wrote: it has no record.")
+        with results.opened(out) as content:
+            assert content
+            opened = Results(out, content)
+            if photos:
+                opened.find_moved(collect(photos))
+            if content.photos and not any(map(opened.has_photo, content.photos)):
+                first = os.path.normpath(out / next(iter(content.photos.values())).path)
+                raise PdiscoError(
+                    f"All photos of {out} have moved or changed, such as {first}. Give "
+                    "--photos the folder that holds them."
+                )
+            _take_names(opened, model, backbone)
+            rows = opened.publish(overwrite)
+    done = {row.name for row in rows if flags.PHOTO_MISSING not in row.flags}
+    skipped = [out / photo.path for name, photo in content.photos.items() if name not in done]
+    edited = sum(row.edited for row in rows)
+    log.info(f"{len(rows)} masks measured, {edited} of them corrected. Open {out / SHEET}")
+    return Summary(out, len(done), skipped)
 
 
-def _find(name: Path, places: list[Path], photos: str | Path | None) -> Path:
-    places = [Path(photos).expanduser() / name] if photos else places
-    found = next((place for place in places if place.is_file()), None)
-    if not found:
-        raise PdiscoError(
-            f"The photo {places[-1]} is not there. Give --photos the folder that holds {name}."
-        )
-    return found
-
-
-def _recovered(
-    out: Path, source: Source | None, photos: str | Path | None, backbone: nn.Module | str | None
-) -> Record:
-    """The record that an earlier release did not keep, from its table, its sheet and its model."""
-    rows = {mask: row for mask, row in results.earlier_rows(out).items() if row.get("path")}
-    if not rows:
-        raise PdiscoError(
-            f"{out / TABLE} is missing or empty, so nothing says which photos these are."
-        )
-    if source is None:
-        raise PdiscoError(
-            f"{out} is from an earlier release, which did not record what the model found. Add "
-            f"--model with the one that made it; {out / SHEET} may name it."
-        )
-    model = weights.load(source, backbone)
-    page = html.unescape((out / SHEET).read_text("utf-8")) if (out / SHEET).exists() else ""
-    said = re.search(r", at (\d+) px\.( The masks are refined\.)?", page)
-    size, refine = (int(said[1]), bool(said[2])) if said else (model.image_size, False)
-    names = names_of(model)
-    if not set(columns_of_predictions(names)[:-2]) <= set(next(iter(rows.values()))):
-        raise PdiscoError(f"That model does not have the parts and names of {out / TABLE}.")
-
-    record = Record(_about(source, model, size, refine), names.parts, names.given)
-    typed = {mask: Path(re.sub(r"^'(?=\s*[-=+@])", "", row["path"])) for mask, row in rows.items()}
-    root = Path(os.path.commonpath([os.path.abspath(path.parent) for path in typed.values()]))
-    classes = folder_classes(list(typed.values()), root, model.classes)
-    for mask, path in track(typed.items(), len(typed), "Finding the parts again"):
-        name = Path(os.path.relpath(path, root))
-        file = _find(name, [path], photos)
-        found = examine(model, open_photo(file), size, refine)
-        verdict = _verdict(model, file, classes[path], found)
-        verdict.path = str(path)
-        _note(record, out, name, file, verdict)
-        # Another machine may round a pixel otherwise, so it is the row that tells of an edit.
-        labels = results.read_mask(out / mask, names)
-        is_edited = results.differs_from_its_row(labels, rows[mask])
-        record.masks[mask] = "" if is_edited else results.digest_of(labels)
-    return record
+def _take_names(folder: Results, source: Source | None, backbone: nn.Module | str | None) -> None:
+    about = folder.record.model
+    if source is not None:
+        model = weights.load(source, backbone)
+        if _is_made_by(folder, model):
+            folder.record.model = _describe(source, model, folder.out)
+        else:
+            log.warning(f"That model did not make {folder.out}, so its names are not used.")
+        return
+    run = folder.out / about.run
+    has_names = (run / NAMES_FILE).exists() and (run / weights.WEIGHTS_FILE).exists()
+    if has_names and files.file_digest(run / weights.WEIGHTS_FILE) == about.weights_digest:
+        about.names = PartNames.read(run, about.parts).given

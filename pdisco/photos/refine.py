@@ -1,206 +1,181 @@
-"""`refine`: a closer look at a small object, and then masks at the photo's own edges.
+"""Masks that follow the object's outline, where a model's maps have only one value for each patch.
 
-The maps say roughly where the object is, and so which colours it has. Each pixel is then weighed by
-its colour and by the maps, and a guided filter (He, Sun and Tang, 2010) smooths that evidence
-without crossing the photo's edges. The constants were chosen on validation photos.
+The maps tell SAM where the object is, and SAM draws its outline. The photo's colours then settle
+what SAM was unsure of. Inside the outline, each pixel goes to the part that the maps give it.
+The constants were chosen on training photos of birds and validation photos of flowers.
 """
 
-import math
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-import torch
 from PIL import Image
 from scipy import ndimage
-from scipy.special import expit, logit
+from scipy.special import logit, softmax
 from torch import Tensor
 
-from pdisco.engine.cache import of_whole_photo
 from pdisco.engine.palette import on_the_object
-from pdisco.model import PDiscoFormer
+from pdisco.photos import sam
 
-# An object gets a second pass if its box, with this many patches around it, leaves enough out.
-MARGIN, LARGEST_SHARE = 1.5, 0.65
-SECOND_PASS_WEIGHT = 0.5
+# Lengths are in patches.
+CROP_MARGIN = 2
+# A region of the maps gets its own prompt if it has this share of the largest one's area.
+SMALLEST_REGION, MOST_REGIONS = 0.1, 4
+# So does a spot of the maps that lies this far outside SAM's outline, and is this thick.
+GAP, THINNEST_SPOT, MOST_SPOTS = 0.6, 0.3, 3
+# Colours are weighed on a copy of this side in pixels, in a histogram of this many bins a channel.
+WORKING_SIDE, COLOUR_BINS = 256, 16
+# What the log-odds of the colours and of the maps count for, beside SAM's.
+COLOUR_WEIGHT, MAP_WEIGHT = 0.5, 0.1
+# Cutting a blurred mask below a half fills its pinholes, and keeps the tips of a beak or a tail.
+EDGE_LEVEL = 0.3
+# The outline is in doubt if it and the maps lie over `FAR` apart on this share of its area.
+FAR, DOUBTFUL_SHARE = 1.25, 0.1
 
-# Left, top, right and bottom, as shares of the photo's width and height.
-Box = np.ndarray
-
-# The work is done on a copy of the photo in which a patch has this side. Lengths are in its pixels.
-PATCH = 14
-# Only the last step sees more of the photo's detail, up to this many times as much.
-FINEST = 3
-ROUNDS = 3
-
-# The histograms: their bins and blur in colour, their cells and blur in space, and the weight that
-# the whole photo has in each.
-COLOUR_LEVELS, COLOUR_BLUR = 12, 0.5
-CELL, CELL_BLUR, FAR_CELLS = 28, 1.0, 1.0
-# The evidence for the object, in log-odds.
-MOST_EVIDENCE, EVIDENCE_BLUR = 6.0, 1.0
-MAP_BLUR, MAP_WEIGHT, MAP_DOUBT, LEANING = 9.0, 0.7, 0.001, 0.2
-# The guided filter's window, and the variance in colour below which a window counts as flat.
-RADIUS, FLAT = 3, 0.0001
-# Cutting a blurred mask low fills its pinholes, and keeps the pixel or so in which colours mix.
-RIM_BLUR, RIM_LEVEL = 1.5, 0.2
-PART_BLUR, PART_COLOUR_BLUR, PART_COLOUR_WEIGHT = 3.0, 2.0, 0.5
+Size = tuple[int, int]
 
 
-@torch.no_grad()
-def refine(
-    model: PDiscoFormer,
-    photo: Image.Image,
-    maps: Tensor,
-    size: int,
-    out_size: tuple[int, int] | None = None,
-) -> np.ndarray:
-    """A whole photo's maps (K+1, H, W) → its labels (height, width), 0 for the background.
+class Refined(NamedTuple):
+    """Labels (height, width) with 0 for the background, and whether the maps disagree widely."""
 
-    The second pass sees about `size` × `size` pixels. `out_size` is by default the photo's.
-    """
-    first, out_size = maps.cpu().numpy(), out_size or photo.size
-    box = _around_the_object(first)
-    pixels = (box * np.tile(out_size, 2)).round().astype(int)
-    width, height = (pixels[2:] - pixels[:2]).tolist()
-    if np.prod(box[2:] - box[:2]) > LARGEST_SHARE or min(width, height) < 1:
-        return snap(photo, first, out_size)
-
-    box = pixels / np.tile(out_size, 2)
-    crop = photo.crop(_scaled(box, photo.size))
-    second = _maps_of(model, crop, size)
-    before = resized(first, second.shape[:0:-1], _scaled(box, first.shape[:0:-1]))
-    both = SECOND_PASS_WEIGHT * second + (1 - SECOND_PASS_WEIGHT) * before
-    labels, (left, top, right, bottom) = np.zeros(out_size[::-1], np.uint8), pixels
-    labels[top:bottom, left:right] = snap(crop, both, (width, height))
-    return labels
+    labels: np.ndarray
+    is_doubtful: bool
 
 
-def _around_the_object(maps: np.ndarray) -> Box:
-    """The whole photo, if there is no object."""
-    rows, columns = np.nonzero(on_the_object(maps))
-    if not len(rows):
-        return np.array([0.0, 0, 1, 1])
-    corners = np.array([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1])
-    return ((corners + MARGIN * np.array([-1, -1, 1, 1])) / np.tile(maps.shape[:0:-1], 2)).clip(
-        0, 1
-    )
+def refine(photo: Image.Image, maps: Tensor) -> Refined:
+    """Refine a whole photo's maps (K+1, H, W), on their device."""
+    labels, coarse = np.zeros(photo.size[::-1], np.uint8), maps.float().cpu().numpy()
+    if not on_the_object(coarse).any():
+        return Refined(labels, False)
+    patch = np.divide(photo.size, coarse.shape[:0:-1])  # Its width and height in pixels.
+    left, top, right, bottom = box = _crop_box(coarse, photo.size)
+    size = right - left, bottom - top
+    crop = photo.resize((sam.INPUT_SIDE,) * 2, Image.Resampling.BILINEAR, box, reducing_gap=2)
+    in_crop = _resized(coarse, (sam.GRID,) * 2, tuple(box / np.tile(patch, 2)))
+    cell = (size / patch / sam.GRID)[::-1]  # The height and width of a cell of SAM's, in patches.
+
+    evidence = _ask_sam(sam.load(maps.device), crop, in_crop, cell)
+    outline = _with_colours(crop, evidence, in_crop)
+    labels[top:bottom, left:right] = _parts_within(outline, in_crop, size)
+    found = _resized(outline[None], (sam.GRID,) * 2)[0] > EDGE_LEVEL
+    return Refined(labels, _disagree(found, on_the_object(in_crop), cell))
 
 
-def _scaled(box: Box, size: tuple[int, ...]) -> tuple[float, float, float, float]:
-    left, top, right, bottom = (box * np.tile(size, 2)).tolist()
-    return left, top, right, bottom
-
-
-def _maps_of(model: PDiscoFormer, crop: Image.Image, size: int) -> np.ndarray:
-    shorter_side = round(size * math.sqrt(min(crop.size) / max(crop.size)))
-    return model.head.maps(of_whole_photo(model, crop, shorter_side))[0].cpu().numpy()
-
-
-def snap(photo: Image.Image, maps: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """Maps (K+1, H, W) of a whole photo → labels of (width, height), 0 for the background."""
+def snap(photo: Image.Image, maps: np.ndarray, size: Size) -> np.ndarray:
+    """Maps (K+1, H, W) → labels of (width, height), by the colours alone. It needs no SAM."""
     if not on_the_object(maps).any():
         return np.zeros(size[::-1], np.uint8)
-    small_size = PATCH * maps.shape[2], PATCH * maps.shape[1]
-    fine_size = min(size[0], FINEST * small_size[0]), min(size[1], FINEST * small_size[1])
-    small, fine = (photo.resize(s, Image.Resampling.BILINEAR) for s in (small_size, fine_size))
-    maps = resized(maps, small_size)
-    colours, guided = Colours(small), GuidedFilter(small)
+    return _parts_within(_with_colours(photo, 0.1 * _log_odds(maps), maps), maps, size)
 
-    on_object = typical = 1 - maps[-1]
-    roughly = ndimage.gaussian_filter(on_object, MAP_BLUR).clip(MAP_DOUBT, 1 - MAP_DOUBT)
-    by_maps = MAP_WEIGHT * logit(roughly) + LEANING
-    for _ in range(ROUNDS):
-        by_colour = colours.log_likelihood(typical) - colours.log_likelihood(1 - on_object)
-        evidence = by_maps + by_colour.clip(-MOST_EVIDENCE, MOST_EVIDENCE)
-        line = guided.fit(ndimage.gaussian_filter(evidence, EVIDENCE_BLUR))
-        on_object = expit(_along(line, small))
-        # Otherwise a halo of sky would go on teaching that the object is blue.
-        typical = on_object * expit(by_colour) ** 2
 
-    inside = (_along(line, fine) > 0).astype(np.float32)
-    inside = ndimage.gaussian_filter(inside, RIM_BLUR * fine.width / small.width)
-    is_object = resized(inside[None], size)[0] > RIM_LEVEL
-    parts = resized(_part_scores(maps[:-1], on_object, colours), fine_size).argmax(0) + 1
+def _crop_box(maps: np.ndarray, size: Size) -> tuple[int, int, int, int]:
+    """The object with a margin, as left, top, right and bottom in the pixels of a photo."""
+    corners = np.add(_box(on_the_object(maps)), CROP_MARGIN * np.array([-1, -1, 1, 1]))
+    left, top, right, bottom = (corners / np.tile(maps.shape[:0:-1], 2)).clip(0, 1)
+    start = np.floor(np.multiply((left, top), size))
+    end = np.ceil(np.multiply((right, bottom), size))
+    return int(start[0]), int(start[1]), int(end[0]), int(end[1])
+
+
+def _ask_sam(model: sam.Sam, crop: Image.Image, maps: np.ndarray, cell: np.ndarray) -> np.ndarray:
+    """SAM's log-odds (G, G) for the object, prompted by the crop's maps (K+1, G, G)."""
+    ask = partial(model.answer, model.encode(crop))
+    on_object, parts = maps[-1] < 0.5, maps[:-1].argmax(0)
+    evidence = np.full(on_object.shape, -20.0)
+    regions = list(_regions(on_object))
+    for region in regions[:MOST_REGIONS]:
+        if region.sum() < SMALLEST_REGION * regions[0].sum():
+            break
+        points = [_deepest(region & (parts == k), cell)[0] for k in np.unique(parts[region])]
+        # Points keep every part in, but one that falls on the maps' halo misleads SAM.
+        answers = np.vstack([ask(box=_box(region)), ask(box=_box(region), points=points)])
+        overlap = _count(region & (answers > 0)) / _count(region | (answers > 0))
+        weights = softmax(6 * np.log(overlap * _sharpness(answers) + 1e-6))
+        evidence = np.maximum(evidence, np.tensordot(weights, answers, 1))
+
+    # SAM leaves out a tail behind a branch, or a second bloom, that the maps have.
+    missed = on_object & (ndimage.distance_transform_edt(evidence <= 0, cell) > GAP)
+    for spot in list(_regions(missed))[:MOST_SPOTS]:
+        point, thickness = _deepest(spot, cell)
+        if thickness < THINNEST_SPOT:
+            continue
+        answers = ask(points=[point])
+        added = (answers > 0) & (evidence <= 0)
+        fits = (_count(added & on_object) > 0.8 * _count(added)) & (_sharpness(answers) > 0.5)
+        if fits.any():
+            evidence = np.maximum(evidence, answers[(fits * _count(added & spot)).argmax()])
+    return evidence
+
+
+def _with_colours(photo: Image.Image, evidence: np.ndarray, maps: np.ndarray) -> np.ndarray:
+    """Add the colours' and the maps' log-odds to some `evidence`, and give a blurred mask."""
+    size = WORKING_SIDE, WORKING_SIDE
+    evidence, by_maps = (_resized(x[None], size)[0] for x in (evidence, _log_odds(maps)))
+    levels = np.asarray(photo.resize(size, Image.Resampling.BILINEAR)) // (256 // COLOUR_BINS)
+    bins = np.ravel_multi_index(tuple(levels.transpose(2, 0, 1)), (COLOUR_BINS,) * 3)
+
+    def log_frequency(where: np.ndarray) -> np.ndarray:
+        shares = np.bincount(bins[where], minlength=COLOUR_BINS**3) / max(1, where.sum())
+        smooth = ndimage.gaussian_filter(shares.reshape((COLOUR_BINS,) * 3), 0.7)
+        return np.log(smooth.ravel() + 2e-5)[bins]
+
+    by_colour = log_frequency(evidence > 0) - log_frequency((evidence < 0) & (by_maps < 0))
+    total = evidence + COLOUR_WEIGHT * ndimage.gaussian_filter(by_colour, 1) + MAP_WEIGHT * by_maps
+    return ndimage.gaussian_filter((total > 0).astype(np.float32), 1)
+
+
+def _parts_within(outline: np.ndarray, maps: np.ndarray, size: Size) -> np.ndarray:
+    """Labels of (width, height): the likeliest part inside a blurred mask, and 0 outside it."""
+    # All K maps at the size of a large photo would take seconds.
+    parts = _resized(maps[:-1], (min(size[0], 768), min(size[1], 768))).argmax(0) + 1
     labels = Image.fromarray(parts.astype(np.uint8)).resize(size, Image.Resampling.NEAREST)
-    return np.asarray(labels) * is_object
+    soft = Image.fromarray((255 * outline).astype(np.uint8)).resize(size, Image.Resampling.BILINEAR)
+    return np.asarray(labels) * (np.asarray(soft) > round(255 * EDGE_LEVEL))
 
 
-def resized(
-    planes: np.ndarray, size: tuple[int, int], box: tuple[float, float, float, float] | None = None
-) -> np.ndarray:
+def _disagree(outline: np.ndarray, maps: np.ndarray, cell: np.ndarray) -> bool:
+    """Whether two masks lie far apart. The halo of the maps alone does not count."""
+    if not outline.any():
+        return True
+    far_from = [ndimage.distance_transform_edt(~mask, cell) > FAR for mask in (outline, maps)]
+    apart = (maps & far_from[0]) | (outline & far_from[1])
+    return bool(apart.sum() > DOUBTFUL_SHARE * outline.sum())
+
+
+def _log_odds(maps: np.ndarray) -> np.ndarray:
+    """Maps (K+1, H, W) → the log-odds (H, W) of the object against the background."""
+    return logit((1 - maps[-1]).clip(0.001, 0.999))
+
+
+def _sharpness(answers: np.ndarray) -> np.ndarray:
+    """For log-odds (N, G, G): near 1 (N) where a slightly different threshold changes little."""
+    return _count(answers > 1) / np.maximum(1, _count(answers > -1))
+
+
+def _count(masks: np.ndarray) -> np.ndarray:
+    return masks.sum((1, 2))
+
+
+def _regions(mask: np.ndarray) -> Iterator[np.ndarray]:
+    """A mask's connected regions, the largest first."""
+    numbers = ndimage.label(mask)[0]
+    return (numbers == i + 1 for i in np.argsort(-np.bincount(numbers.ravel())[1:]))
+
+
+def _box(mask: np.ndarray) -> list[int]:
+    rows, columns = (indices.tolist() for indices in np.nonzero(mask))
+    return [min(columns), min(rows), max(columns) + 1, max(rows) + 1]
+
+
+def _deepest(mask: np.ndarray, cell: np.ndarray) -> tuple[list[int], float]:
+    """The point (x, y) furthest inside a mask, and its distance from the edge in patches."""
+    depth = ndimage.distance_transform_edt(np.pad(mask, 1), cell)[1:-1, 1:-1]
+    y, x = divmod(int(depth.argmax()), depth.shape[1])
+    return [x, y], depth[y, x]
+
+
+def _resized(planes: np.ndarray, size: Size, box: tuple | None = None) -> np.ndarray:
     """Planes (N, H, W), or a box of them, at (width, height)."""
     images = [Image.fromarray(plane) for plane in planes.astype(np.float32)]
     return np.array([image.resize(size, Image.Resampling.BILINEAR, box) for image in images])
-
-
-class Colours:
-    """A histogram of the colours around each cell of a photo.
-
-    One for the whole photo would confuse a white belly with a white sky far from it.
-    """
-
-    def __init__(self, photo: Image.Image) -> None:
-        rows, columns = np.indices(photo.size[::-1]) // CELL
-        levels = np.asarray(photo).astype(int).transpose(2, 0, 1) * COLOUR_LEVELS // 256
-        self.cell = rows * (columns.max() + 1) + columns
-        colour = np.ravel_multi_index(tuple(levels), (COLOUR_LEVELS,) * 3)
-        self.bin = self.cell * COLOUR_LEVELS**3 + colour
-        near = np.kron(_blur(rows.max() + 1, CELL_BLUR), _blur(columns.max() + 1, CELL_BLUR))
-        self.near, self.alike = near + FAR_CELLS / len(near), _blur(COLOUR_LEVELS, COLOUR_BLUR)
-
-    def log_likelihood(self, weights: np.ndarray) -> np.ndarray:
-        """How usual each pixel's colour is (H, W) among nearby pixels, under these weights."""
-        cells, levels = len(self.near), COLOUR_LEVELS
-        counts = np.bincount(self.bin.ravel(), weights.ravel(), cells * levels**3)
-        smooth = self.near @ counts.astype(np.float32).reshape(cells, -1)
-        smooth = smooth.reshape(-1, levels) @ self.alike  # Along blue, green and red in turn.
-        smooth = self.alike @ smooth.reshape(-1, levels, levels)
-        smooth = (self.alike @ smooth.reshape(-1, levels, levels**2)).reshape(cells, -1)
-        return np.log(smooth.ravel()[self.bin] / (smooth.sum(1) + 1e-6)[self.cell] + 1e-5)
-
-
-def _blur(count: int, sigma: float) -> np.ndarray:
-    """The matrix that blurs `count` values."""
-    return ndimage.gaussian_filter1d(np.eye(count, dtype=np.float32), sigma, mode="constant")
-
-
-class GuidedFilter:
-    """Fits any values, in each small window, by a linear function of the photo's colour."""
-
-    def __init__(self, photo: Image.Image) -> None:
-        self.colour = _channels(photo)
-        self.mean = _window_mean(self.colour)
-        products = _window_mean(self.colour[:, None] * self.colour)
-        ridge = FLAT * np.eye(3, dtype=np.float32)[..., None, None]
-        covariance = products - self.mean[:, None] * self.mean + ridge
-        # By cofactors, as numpy is slow to invert so many small matrices.
-        rows = [np.cross(covariance[i - 2], covariance[i - 1], axis=0) for i in range(3)]
-        self.inverse = np.stack(rows) / (rows[0] * covariance[0]).sum(0)
-
-    def fit(self, values: np.ndarray) -> np.ndarray:
-        """Values (H, W) → a slope for each channel, and an offset (4, H, W)."""
-        mean = _window_mean(values)
-        covariance = _window_mean(self.colour * values) - self.mean * mean
-        slopes = (self.inverse * covariance).sum(1)
-        return _window_mean(np.vstack([slopes, mean - (slopes * self.mean).sum(0, keepdims=True)]))
-
-
-def _along(line: np.ndarray, photo: Image.Image) -> np.ndarray:
-    """What a fit (4, H, W) makes of the photo's colours, at the photo's size."""
-    line = resized(line, photo.size)
-    return (line[:3] * _channels(photo)).sum(0) + line[3]
-
-
-def _channels(photo: Image.Image) -> np.ndarray:
-    return np.asarray(photo, np.float32).transpose(2, 0, 1) / 255
-
-
-def _window_mean(planes: np.ndarray) -> np.ndarray:
-    return ndimage.uniform_filter(planes, 2 * RADIUS + 1, axes=(-2, -1))
-
-
-def _part_scores(maps: np.ndarray, on_object: np.ndarray, colours: Colours) -> np.ndarray:
-    """The parts' maps (K, H, W) → their log-probabilities, with each part's colours weighed in."""
-    by_maps = np.log(ndimage.gaussian_filter(maps, PART_BLUR, axes=(1, 2)) + 1e-9)
-    by_colour = np.stack([colours.log_likelihood(a * on_object) for a in maps])
-    by_colour = ndimage.gaussian_filter(by_colour, PART_COLOUR_BLUR, axes=(1, 2))
-    return by_maps + PART_COLOUR_WEIGHT * by_colour

@@ -1,6 +1,8 @@
 """`evaluate --refine`: the scores of refined masks."""
 
+import numpy as np
 import torch
+from PIL import Image
 
 from pdisco import metrics
 from pdisco._support.progress import track
@@ -19,15 +21,14 @@ def score_refined(
 
     With keypoints, `keypoints_on_parts` is the share of them that fall on any part before refining.
     """
-    # With a full cache, nothing else would have moved the backbone, which the second pass needs.
-    model.to(features.device)
     test, parts, size = dataset.splits(split)[1], model.head.parts, features.size
     tally, on_unrefined = Tally(dataset, parts, size, None), 0
     each = (pair for photos, z in features.stream(test) for pair in zip(photos, model.head.maps(z)))  # noqa: B905
     for sample, maps in track(each, len(test), "Refining"):
         photo = sample.open()
         square = views.centre_crop(photo, min(photo.size))
-        labels = refining.refine(model, square, maps, size, (size, size))
+        found = Image.fromarray(refining.refine(square, maps).labels)
+        labels = np.asarray(found.resize((size, size), Image.Resampling.NEAREST))
         channels = (labels.astype(int) - 1) % (parts + 1)  # The metrics have the background last.
         if sample.mask:
             tally.add_pixels(true_labels(sample.mask, size), labels > 0, channels)

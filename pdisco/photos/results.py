@@ -1,277 +1,314 @@
-"""The folder that `predict` fills: writing it whole or not at all, and what was edited since."""
+"""A results folder: its record and masks, and the pictures and tables that are made from them.
 
-import csv
-import hashlib
-import json
+The rule throughout is that a file is replaced only if the record shows that pdisco wrote it.
+Anything else is kept under another name.
+"""
+
+import difflib
 import os
-import re
-import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from filelock import Timeout
-from PIL import Image
-from PIL.PngImagePlugin import PngInfo
+from PIL import Image, ImageCms
 
 from pdisco._support import files
-from pdisco._support.errors import PdiscoError
-from pdisco._support.progress import log
-from pdisco.engine import palette
-from pdisco.engine.names import PartNames
-from pdisco.photos import sheet, tables
-from pdisco.photos.measure import measure
-from pdisco.photos.sheet import PARTS_TABLE, SHEET, TABLE
-from pdisco.photos.tables import COCO_FILE, Verdict
+from pdisco._support.errors import PdiscoError, is_lack_of_memory
+from pdisco._support.progress import log, track
+from pdisco.data.images import BadPhoto, NoRoomForPhoto, open_photo
+from pdisco.engine import migrations, palette
+from pdisco.photos import colours, flags, masks, measure, record, sheet, tables
+from pdisco.photos.finding import is_litter
+from pdisco.photos.record import Measurement, Photo, Record
 
-FOLDERS = ("overlays", "masks", "thumbnails")
+FOLDERS = ("masks", "overlays", "thumbnails")
 LARGEST_JPEG_SIDE, LONGEST_NAME = 65500, 250
-_RECORD, _STAGE = "masks/.record.json", ".unfinished"
-
-# Adds a photo under its name among the results, with its labels.
-Add = Callable[[Path, Verdict, Image.Image, Image.Image], None]
 
 
-@dataclass
-class Record:
-    """What `measure` needs of a `predict`, and digests by which an edit shows.
-
-    `photos` holds, by its name among the results, each photo's `Verdict` and where its `file` is.
-    `masks` are digests of the labels that the model gave, and `tables` of the files last written.
-    """
-
-    about: str = ""
-    parts: int = 0
-    names: dict[str, list[int]] = field(default_factory=dict)
-    skipped: list[str] = field(default_factory=list)
-    photos: dict[str, dict[str, Any]] = field(default_factory=dict)
-    masks: dict[str, str] = field(default_factory=dict)
-    tables: dict[str, str] = field(default_factory=dict)
-
-    @classmethod
-    def read(cls, out: Path) -> "Record | None":
-        """None for a folder of a release that kept none."""
-        path = out / _RECORD
+@contextmanager
+def opened(out: Path) -> Iterator[Record | None]:
+    """Lock a folder, and give its record. A folder with none must hold no file of our names."""
+    with ExitStack() as stack:
         try:
-            return cls(**json.loads(path.read_bytes())) if path.exists() else None
-        except (ValueError, TypeError):
-            raise PdiscoError(f"{path} is damaged. Remove it, and measure with --model.") from None
-
-    def write(self, out: Path) -> None:
-        files.write(out / _RECORD, json.dumps(vars(self)))
-
-
-def mask_of(name: Path) -> str:
-    """The path, inside the results, of the mask of the photo with this name."""
-    return _picture("masks", name, "png")
-
-
-def _picture(folder: str, name: Path, kind: str) -> str:
-    if len(os.fsencode(name.name)) > LONGEST_NAME:
-        name = name.with_name(f"{name.name[:40]}-{files.digest(name.name)}")
-    return Path(folder, f"{name}.{kind}").as_posix()
+            stack.enter_context(files.locked(out / ".lock", timeout=0))
+        except Timeout:
+            raise PdiscoError(f"Another process is writing results to {out}.") from None
+        found = record.read(out)
+        there = [out / name for name in (tables.PREDICTIONS, tables.PARTS, sheet.SHEET)]
+        there = [path for path in there if path.exists()]
+        if not found and (taken := there + [out / f for f in FOLDERS if any(out.glob(f"{f}/*"))]):
+            raise PdiscoError(f"{taken[0]} is not of pdisco's results. Choose another out.")
+        for table in there:
+            with _unless_in_use(table):
+                table.open("r+b").close()
+        yield found
 
 
-def digest_of(labels: Image.Image) -> str:
-    return f"{labels.width}x{labels.height}-{hashlib.sha1(labels.tobytes()).hexdigest()}"
-
-
-def read_mask(path: Path, names: PartNames) -> Image.Image:
-    """A mask's labels, by its colours: an editor may have saved it in any mode, or reordered it."""
+@contextmanager
+def _unless_in_use(table: Path) -> Iterator[None]:
     try:
-        with Image.open(path) as image:
-            rgba = image.convert("RGBA")
-    except FileNotFoundError:
-        raise PdiscoError(f"The mask {path} is missing.") from None
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
-        raise PdiscoError(f"The mask {path} cannot be read: {error}.") from None
-    pixels = np.asarray(rgba).view("<u4")[..., 0]
-    # An eraser leaves a clear or a black ground.
-    pixels = np.where(pixels >> 24 == 0, _code((0, 0, 0)), pixels)
-    ours = np.roll(palette.colours(names.parts), 1, axis=0)
-    label_of = {_code((0, 0, 0)): 0} | {_code(ours[k]): k for k in range(names.parts, -1, -1)}
-    codes = np.array(sorted(label_of), np.uint32)
-    places = np.searchsorted(codes, pixels).clip(max=len(codes) - 1)
-    if (is_stray := codes[places] != pixels).any():
-        y, x = divmod(int(is_stray.argmax()), rgba.width)
-        colour = np.asarray(rgba)[y, x].tobytes().removesuffix(b"\xff").hex()
+        yield
+    except PermissionError:
         raise PdiscoError(
-            f"The mask {path} has {is_stray.sum()} pixels in no part's colour, such as #{colour} "
-            f"at x={x}, y={y}. Paint with a hard pencil, in colours picked from the mask."
-        )
-    labels = np.array([label_of[code] for code in codes.tolist()], np.uint8)[places]
-    return palette.merged(labels, names)
+            f"{table} is open in another program, or read-only, so no table was changed. Close it, "
+            "and run the same command again."
+        ) from None
 
 
-def _code(rgb: Iterable[int]) -> int:
-    return int.from_bytes(bytes([*map(int, rgb), 255]), "little")
+def why_skipped(path: Path, error: Exception) -> str:
+    """The reason for an error that concerns one photo alone. Any other is raised."""
+    if isinstance(error, BadPhoto | NoRoomForPhoto):
+        return str(error)
+    if is_lack_of_memory(error):
+        return f"Memory ran out on {path}. Close other programs, or make it smaller."
+    raise error
 
 
-def earlier_rows(out: Path) -> dict[str, dict[str, str]]:
-    """The rows of predictions.csv by their mask. They are all that earlier releases recorded."""
-    if not (out / TABLE).exists():
-        return {}
-    with (out / TABLE).open(encoding="utf-8-sig", errors="replace", newline="") as file:
-        return {row.get("mask") or "": row for row in csv.DictReader(file)}
+def file_of(folder: str, name: str, kind: str) -> str:
+    """The path, inside the results, of a picture of the photo with this name."""
+    path = Path(folder, name)
+    if len(os.fsencode(path.name)) > LONGEST_NAME:
+        path = path.with_name(f"{path.name[:40]}-{files.digest(path.name)}")
+    return f"{path.as_posix()}.{kind}"
 
 
-def differs_from_its_row(labels: Image.Image, row: dict[str, str]) -> bool:
-    """Whether a mask no longer has the areas and centroids that its row gives."""
-    ends = ("_area", "_x", "_y")
-    cells = [cell for column, cell in row.items() if str(column).endswith(ends)]
-    then = {tuple(cells[i : i + 3]) for i in range(0, len(cells), 3) if cells[i + 1]}
-    present = [k for k in np.unique(np.asarray(labels)).tolist() if k]
-    return then != {tuple(map(str, measure(labels, [k]))) for k in present}
+class Results:
+    """An `opened` folder. `add` takes a photo's new mask, and `publish` writes all the rest."""
 
+    def __init__(self, out: Path, content: Record) -> None:
+        self.out, self.record = out, content
+        self.problems: list[str] = []  # For the sheet, which is passed on: no absolute paths.
 
-def check_is_ours(out: Path, photos: list[Path]) -> None:
-    """Write only where nothing is yet, or over earlier results that are not among the inputs."""
-    folders = [out / name for name in FOLDERS]
-    ours = any((folder / files.OUTPUT_MARKER).exists() for folder in folders)
-    taken = [f for f in folders if any(f.glob("*")) and not (f / files.OUTPUT_MARKER).exists()]
-    taken += [out / n for n in (TABLE, SHEET) if (out / n).exists() and not ours]
-    real = {folder.resolve() for folder in folders}
-    taken += [photo for photo in photos if real.intersection(photo.resolve().parents)]
-    if taken:
-        raise PdiscoError(f"{taken[0]} could be overwritten. Choose another out.")
+    def mask(self, name: str) -> Path:
+        return self.out / file_of("masks", name, "png")
 
+    def has_photo(self, name: str, at: Path | None = None) -> bool:
+        """Whether the photo that was predicted is in its place, or else `at` this one."""
+        photo = self.record.photos[name]
+        path = at or self.out / photo.path
+        if not os.path.isfile(path) or not os.access(path, os.R_OK):
+            return False
+        thumbnail = self.out / file_of("thumbnails", name, "jpg")
+        if not photo.digest and migrations.is_the_photo(path, thumbnail):
+            photo.digest = files.file_digest(path)
+        return files.file_digest(path) == photo.digest
 
-def edited_tables(out: Path, record: Record | None, coco: bool) -> list[Path]:
-    """Those that would be written anew, and are no longer as they were written."""
-    if coco and (out / COCO_FILE).exists() and not tables.is_our_coco(out / COCO_FILE):
-        raise PdiscoError(f"{out / COCO_FILE} could be overwritten. Choose another out.")
-    names = [TABLE, *[PARTS_TABLE] * _may_write_parts(out), *[COCO_FILE] * coco]
-    there = [out / name for name in names if (out / name).exists()]
-    known = record.tables if record else {}
+    def find_moved(self, paths: list[Path]) -> None:
+        """Note the new place of each photo that is among these files, under any name."""
+        free = {record.relative(path, self.out): path for path in paths}
+        photos = self.record.photos
+        settled = {name for name in photos if photos[name].path in free and self.has_photo(name)}
+        for name in settled:
+            free.pop(photos[name].path, None)
+        for name in [name for name in photos if name not in settled]:
+            places = [place for place in free if f"/{place}".endswith(f"/{name}")]
+            if photos[name].digest and not self.has_photo(name):
+                places += free
+            if place := next((p for p in places if self.has_photo(name, free[p])), None):
+                photos[name].path = place
+                del free[place]
 
-    def is_edited(path: Path) -> bool:
-        if path.name in known:
-            return files.file_digest(path) != known[path.name]
-        return _has_other_columns(path)
+    def is_corrected(self, name: str) -> bool:
+        """Whether a photo has a mask that is no longer the model's."""
+        mask, photo = self.mask(name), self.record.photos[name]
+        return mask.exists() and not self._shows(mask, photo.mask_digest)
 
-    return list(filter(is_edited, there))
-
-
-def _has_other_columns(path: Path) -> bool:
-    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-        columns = next(csv.reader(file), []) if path.suffix == ".csv" else []
-    ours = {*tables.COLUMNS, *tables.columns_of_predictions(PartNames(0))}
-    return any(name not in ours and not re.search("_(area|x|y)$", name) for name in columns)
-
-
-def _may_write_parts(out: Path) -> bool:
-    return not (out / PARTS_TABLE).exists() or tables.is_our_parts_table(out / PARTS_TABLE)
-
-
-def edited_masks(out: Path, record: Record | None, masks: Iterable[str]) -> list[Path]:
-    """Those of these masks that are there, and are not as a model made them."""
-    rows = {} if record else earlier_rows(out)
-
-    def is_edited(mask: str) -> bool:
+    def _shows(self, mask: Path, *digests: str) -> bool:
         try:
-            with Image.open(out / mask) as image:
-                is_indexed, labels = image.mode == "P", image.copy()
-            if record and mask in record.masks:
-                if is_indexed and digest_of(labels) == record.masks[mask]:
-                    return False
-                names = PartNames(record.parts, record.names)
-                return digest_of(read_mask(out / mask, names)) != record.masks[mask]
-            return not is_indexed or mask not in rows or differs_from_its_row(labels, rows[mask])
-        except (OSError, PdiscoError):
-            return True
+            return masks.digest(masks.read(mask, self.record.model.parts)) in digests
+        except masks.BadMask:
+            return False
 
-    return [out / mask for mask in masks if (out / mask).exists() and is_edited(mask)]
+    def add(self, name: str, photo: Photo, picture: Image.Image, labels: np.ndarray) -> None:
+        """Take in a photo with its decoded `picture` and the model's labels (height, width)."""
+        if not (self.out / record.RECORD_FILE).exists():
+            self._write_record()
+        png = masks.encode(labels, self.record.names)
+        self.remove(name, photo.mask_digest)
+        files.write(self.mask(name), png)
+        self.record.photos[name] = photo
+        self._measure(name, self._state(name), labels, picture)
 
+    def remove(self, name: str, *also_ours: str) -> None:
+        """Take a photo out, with its pictures. Its mask is kept if it is not the model's."""
+        photo, mask = self.record.photos.pop(name, None), self.mask(name)
+        self._remove_pictures(name)
+        if mask.exists():
+            # It is moved before it is judged, as it might be saved in between.
+            kept = files.set_aside(mask)
+            if self._shows(kept, photo.mask_digest if photo else "", *also_ours):
+                kept.unlink()
+            else:
+                log.warning(f"{mask} was corrected, and is kept as {kept.name}.")
 
-@contextmanager
-def writer(out: Path, record: Record, coco: bool, with_masks: bool) -> Iterator[Add]:
-    """Give a function that adds a photo. Nothing in `out` changes until the last one is added.
+    def publish(self, overwrite: bool = False) -> list[tables.Row]:
+        """Measure what has changed, and write the tables and the sheet. Returns their rows.
 
-    Without `with_masks`, the masks are the user's, and stay as they are.
-    """
-    stage, names = out / _STAGE, PartNames(record.parts, record.names)
-    with_parts = _may_write_parts(out)
-    if not with_parts:
-        log.warning(f"{out / PARTS_TABLE} is not ours, so it stays, and ours is not written.")
-    if not coco and (out / COCO_FILE).exists():
-        log.info(f"{out / COCO_FILE} stays as it was: only --coco writes it anew.")
-    with _staged(out, stage):
-        with ExitStack() as stack:
-            card = stack.enter_context(sheet.writer(stage, names, record.about, record.skipped))
-            row = stack.enter_context(tables.predictions_writer(stage, names))
-            rows = stack.enter_context(tables.parts_writer(stage, names)) if with_parts else None
-            codes = stack.enter_context(tables.coco_writer(stage, names)) if coco else None
+        With `overwrite`, no copy is kept of a table that was changed.
+        """
+        self._write_record()
+        every = track(sorted(self.record.photos), len(self.record.photos), "Measuring")
+        rows = [row for name in every if (row := self._row(name))]
+        self._mention_unused_masks()
+        if not rows:
+            raise PdiscoError(f"No mask in {self.out} can be measured, so no table was changed.")
+        names = self.record.names
+        contents = {
+            tables.PREDICTIONS: tables.predictions(rows, names),
+            tables.PARTS: tables.parts(rows, names),
+            sheet.SHEET: sheet.page(self.record, rows, self.record.skipped + self.problems),
+        }
+        if self.record.coco:
+            contents[tables.COCO] = tables.coco(self.out, rows, names)
+        try:
+            self._replace(contents, overwrite)
+        finally:
+            self._write_record()
+        return rows
 
-            def add(name: Path, verdict: Verdict, photo: Image.Image, labels: Image.Image) -> None:
-                # What takes memory comes first, so that a photo that lacks it gets no row.
-                colours = tables.colours_of(verdict, photo, labels)
-                pictures = _save(stage, name, photo, labels, names, with_masks)
-                if codes:
-                    codes(name, labels)
-                if rows:
-                    rows(verdict, labels, pictures[1], colours)
-                row(verdict, labels, pictures)
-                card(
-                    verdict.best,
-                    pictures,
-                    verdict.flags,
-                    verdict.edited,
-                    verdict.folder_class,
-                    colours,
-                )
+    def _write_record(self) -> None:
+        record.write(self.record, self.out)
+        migrations.tidy_results(self.out)
+        for folder in FOLDERS:  # So that results among the photos are not read as photos.
+            files.write(self.out / folder / files.OUTPUT_MARKER, "")
 
-            yield add
-        written = [name for name in (TABLE, PARTS_TABLE, COCO_FILE) if (stage / name).exists()]
-        record.tables |= {name: files.file_digest(stage / name) for name in written}
-        record.write(stage)
+    def _row(self, name: str) -> tables.Row | None:
+        """A photo whose mask cannot be used is named, and gets no row."""
+        photo, mask = self.record.photos[name], file_of("masks", name, "png")
+        if not (has_photo := self.has_photo(name)):
+            self._remove_pictures(name)
+            if not self.mask(name).exists():
+                del self.record.photos[name]
+                return None
+            self._mention(
+                f"{photo.path} is missing, or is no longer the photo of {mask}. If it has moved, "
+                "give measure --photos. To take it out of the tables, delete that mask."
+            )
+        try:
+            state, before = self._state(name), photo.measurement
+            if not before or before.digest != state or (has_photo and not self._pictures(name)):
+                labels = masks.read(self.mask(name), self.record.model.parts)
+                picture = open_photo(self.out / photo.path, name=name) if has_photo else None
+                self._measure(name, state, labels, picture)
+        except Exception as error:
+            is_the_masks = isinstance(error, masks.BadMask)
+            reason = f"{mask} {error}." if is_the_masks else why_skipped(Path(name), error)
+            self._mention(f"Left out of the tables: {reason}")
+            self._remove_pictures(name)
+            return None
+        assert photo.measurement
+        parts, edited = photo.measurement.parts, photo.measurement.edited
+        marks = [flag for flag in photo.flags if not (edited and flag == flags.DOUBTFUL_OUTLINE)]
+        marks += photo.measurement.flags + [flags.PHOTO_MISSING] * (not has_photo)
+        return tables.Row(name, photo, parts, marks, edited, mask, *self._pictures(name))
 
+    def _state(self, name: str) -> str:
+        mask = self.mask(name)
+        return files.digest(mask.exists() and files.file_digest(mask), self.record.names.groups)
 
-@contextmanager
-def _staged(out: Path, stage: Path) -> Iterator[None]:
-    try:
-        with files.locked(out / ".lock", timeout=0):
-            shutil.rmtree(stage, ignore_errors=True)
+    def _measure(
+        self, name: str, state: str, labels: np.ndarray, picture: Image.Image | None
+    ) -> None:
+        """Measure a mask and draw its pictures. Without its photo, earlier colours are kept."""
+        photo, names = self.record.photos[name], self.record.names
+        if picture and picture.size != labels.shape[::-1]:
+            raise masks.BadMask(
+                f"has {labels.shape[1]}×{labels.shape[0]} pixels, but its photo has "
+                f"{picture.width}×{picture.height}"
+            )
+        merged = palette.merged(labels, names)
+        parts = measure.sizes(np.asarray(merged))
+        marks = [flags.MERGED_PARTS] * flags.merges_too_much(photo.mask_labels, names)
+        if picture:
+            # A plain mask has a halo of background, about half a patch wide.
+            margin = 0 if photo.refined else 7 * min(picture.size) / photo.image_size
             try:
-                yield
-                for folder in FOLDERS:
-                    files.write(out / folder / files.OUTPUT_MARKER, "")
-                # The tables go last, so that they never speak of pictures that are not there.
-                for path in sorted(stage.rglob("*"), key=lambda path: path.parent == stage):
-                    if path.is_file():
-                        target = out / path.relative_to(stage)
-                        target.parent.mkdir(parents=True, exist_ok=True)
-                        path.replace(target)
-            finally:
-                shutil.rmtree(stage, ignore_errors=True)
-    except Timeout:
-        raise PdiscoError(f"Another process is writing results to {out}.") from None
+                doubt = colours.doubt(picture)
+                for label, found in measure.part_colours(picture, merged, margin).items():
+                    parts[label].colours = found
+            except ImageCms.PyCMSError:
+                doubt = "its colour profile cannot be used, so they are left blank"
+            if doubt:
+                log.warning(f"The colours of {name} are doubtful: {doubt}.")
+                marks.append(flags.DOUBTFUL_COLOURS)
+            self._draw(name, picture, merged)
+        elif before := photo.measurement:
+            marks += [flag for flag in before.flags if flag == flags.DOUBTFUL_COLOURS]
+            for label, part in before.parts.items():
+                if parts.get(label) == part.model_copy(update={"colours": []}):
+                    parts[label] = part
+        edited = masks.digest(labels) != photo.mask_digest
+        photo.measurement = Measurement(digest=state, edited=edited, flags=marks, parts=parts)
+
+    def _draw(self, name: str, picture: Image.Image, labels: Image.Image) -> None:
+        overlay = palette.overlay(picture, labels)
+        overlay.info = {}  # A photo's comment may say where it was taken.
+        kind = "jpg" if max(picture.size) <= LARGEST_JPEG_SIDE else "png"
+        legend = list(self.record.names.legend)
+        for file, content in [
+            (file_of("overlays", name, kind), overlay),
+            (file_of("thumbnails", name, "jpg"), sheet.thumbnail(picture, overlay)),
+            (file_of("thumbnails", name, "webp"), sheet.cut_outs(picture, labels, legend)),
+        ]:
+            with files.atomic(self.out / file) as partial:
+                content.save(partial, Image.registered_extensions()[Path(file).suffix], quality=90)
+
+    def _pictures(self, name: str) -> list[str]:
+        """The overlay, the thumbnail and the cut-outs, or nothing if one of them is missing."""
+        there = [file for file in _possible_pictures(name) if (self.out / file).exists()]
+        return there if len(there) == 3 else []
+
+    def _remove_pictures(self, name: str) -> None:
+        for file in _possible_pictures(name):
+            (self.out / file).unlink(missing_ok=True)
+
+    def _mention_unused_masks(self) -> None:
+        """A correction may have been saved beside its mask, as `a.jpg copy.png` or `a.jpg.tif`."""
+        used = {self.mask(name) for name in self.record.photos}
+        for path in sorted(set((self.out / "masks").rglob("*")) - used):
+            if path.is_file() and not is_litter(path):
+                name = path.relative_to(self.out / "masks").with_suffix("").as_posix()
+                if name not in self.record.photos:
+                    self._remove_pictures(name)
+                beside = [mask.name for mask in used if mask.parent == path.parent]
+                like = difflib.get_close_matches(path.name, beside, n=1, cutoff=0.4)
+                advice = f" If it is a correction, save it as {like[0]}." if like else ""
+                self._mention(f"{path.relative_to(self.out).as_posix()} is not used.{advice}")
+
+    def _mention(self, problem: str) -> None:
+        log.warning(problem)
+        self.problems.append(problem)
+
+    def _replace(self, contents: dict[str, bytes], overwrite: bool) -> None:
+        """Put all these files in place, or none of them."""
+        moved: dict[Path, Path] = {}
+        with ExitStack() as written:
+            for name, content in contents.items():
+                written.enter_context(files.atomic(self.out / name)).write_bytes(content)
+            try:
+                for path in [self.out / name for name in contents if (self.out / name).exists()]:
+                    with _unless_in_use(path):
+                        moved[path] = files.set_aside(path)
+            except BaseException:
+                for path, kept in moved.items():
+                    kept.rename(path)
+                raise
+        for path, kept in moved.items():
+            ours = self.record.files.get(path.name), files.file_digest(path)
+            if overwrite or files.file_digest(kept) in ours:
+                kept.unlink()
+            else:
+                log.info(f"The earlier {path} is kept as {kept.name}.")
+        self.record.files = {name: files.file_digest(self.out / name) for name in contents}
 
 
-def _save(
-    out: Path,
-    name: Path,
-    photo: Image.Image,
-    labels: Image.Image,
-    names: PartNames,
-    with_mask: bool,
-) -> list[str]:
-    """Write the overlay, the mask, the thumbnail and the cut-outs; return their paths in `out`."""
-    overlay = palette.overlay(photo, labels)
-    kind = "jpg" if max(photo.size) <= LARGEST_JPEG_SIDE else "png"
-    pictures = {
-        _picture("overlays", name, kind): overlay,
-        mask_of(name): labels,
-        _picture("thumbnails", name, "jpg"): sheet.thumbnail(photo, overlay),
-        _picture("thumbnails", name, "webp"): sheet.cut_outs(photo, labels, list(names.legend)),
-    }
-    text = PngInfo()
-    if names.given:
-        text.add_itxt("parts", json.dumps(names.legend, ensure_ascii=False))
-    for path, picture in pictures.items():
-        if with_mask or picture is not labels:
-            (out / path).parent.mkdir(parents=True, exist_ok=True)
-            picture.save(out / path, quality=90, pnginfo=text)
-    return list(pictures)
+def _possible_pictures(name: str) -> list[str]:
+    kinds = [
+        ("overlays", "jpg"),
+        ("overlays", "png"),
+        ("thumbnails", "jpg"),
+        ("thumbnails", "webp"),
+    ]
+    return [file_of(folder, name, kind) for folder, kind in kinds]

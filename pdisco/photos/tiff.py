@@ -1,13 +1,13 @@
 """TIFFs with more than 8 bits a sample or unusual channels, which Pillow garbles or refuses."""
 
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import tifffile
 from PIL import ExifTags, Image
 from tifffile import COMPRESSION, EXTRASAMPLE, FILETYPE, PHOTOMETRIC, SAMPLEFORMAT
 
-from pdisco.photos.colours import deep_planes
+from pdisco.photos import depth
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 MODES = {
@@ -16,35 +16,6 @@ MODES = {
     PHOTOMETRIC.RGB: "RGB",
     PHOTOMETRIC.SEPARATED: "CMYK",
 }
-# Floats and signed or 32-bit integers do not say what white is. These are the usual scales, each
-# with the range in which the brightest samples must lie for a picture to be on it.
-SCALES = {1: (0, 2), 255: (16, 300), 65535: (4096, 75000)}
-
-
-def to_8_bits(samples: np.ndarray, white: int | None = None) -> np.ndarray:
-    """A few stray samples do not change the scale: they are clipped, and NaN is black."""
-    scaled = samples.astype(np.float32) * np.float32(255 / (white or _white(samples)))
-    return np.nan_to_num(scaled, copy=False).clip(0, 255).round().astype(np.uint8)
-
-
-def _white(samples: np.ndarray) -> int:
-    finite = samples[np.isfinite(samples)]
-    if not finite.size:
-        raise ValueError("all its values are NaN")
-    darkest, brightest = np.percentile(finite[finite != 0] if finite.any() else 0, [1, 99])
-    for white, (least, most) in SCALES.items():
-        if least <= brightest <= most and darkest >= -white / 10:
-            return white
-    raise ValueError(
-        f"its values run from about {darkest:.3g} to {brightest:.3g}, which does not show what "
-        "black and white are. Export it with 8 or 16 bits"
-    )
-
-
-def about_depth(samples: np.ndarray, white: int) -> dict[Any, Any]:
-    """For a photo's `info`: its `deep` planes, and the bits in use if they leave it `dark`."""
-    bits = int(samples.max()).bit_length() if samples.dtype == np.uint16 and white == 65535 else 0
-    return {"deep": deep_planes(samples, white), "dark": bits if bits <= 14 else 0}
 
 
 def read(file: IO[bytes], max_pixels: int) -> tuple[Image.Image | None, int]:
@@ -80,17 +51,16 @@ def _picture(page: tifffile.TiffPage) -> Image.Image:
     planes, _, height, width, inner = page.shaped
     samples = page.asarray().reshape(planes, -1, height, width, inner)[:, 0]
     samples = np.moveaxis(samples, 0, 2).reshape(height, width, -1)[..., : len(mode) + has_alpha]
-    says_white = page.sampleformat == SAMPLEFORMAT.UINT and page.bitspersample <= 16
-    white = 2**page.bitspersample - 1 if says_white else None
-    pixels = to_8_bits(samples, white)
-    if page.photometric == PHOTOMETRIC.MINISWHITE:
-        pixels[..., 0] = 255 - pixels[..., 0]
+    white = None
+    if page.sampleformat == SAMPLEFORMAT.UINT and page.bitspersample <= 16:
+        white = 2**page.bitspersample - 1
+        if page.photometric == PHOTOMETRIC.MINISWHITE:
+            samples[..., 0] = white - samples[..., 0]
+    elif page.photometric == PHOTOMETRIC.MINISWHITE:
+        samples[..., 0] = depth.usual_white(samples) - samples[..., 0]
 
     alpha = ("a" if EXTRASAMPLE.ASSOCALPHA in alphas else "A") * has_alpha
-    image = Image.frombytes(mode + alpha, (width, height), pixels.tobytes())
-    image = image.convert(image.mode.upper())
-    image.info["icc_profile"] = page.tags.valueof("InterColorProfile")
-    if page.bitspersample > 8 and page.photometric != PHOTOMETRIC.MINISWHITE and mode != "CMYK":
-        image.info |= about_depth(samples[..., : len(mode)], white or _white(samples))
+    info = {"icc_profile": page.tags.valueof("InterColorProfile")}
+    image = depth.picture(samples, mode + alpha, white=white, info=info)
     image.getexif()[ExifTags.Base.Orientation] = int(page.tags.valueof("Orientation", 1))
     return image
