@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import HUB, TINY, write_photos
+from helpers import HUB, TINY, BoxSam, write_photos
 
 pytest_plugins = ["browsing"]
 
@@ -28,6 +28,12 @@ def _away_from_the_users_files(request, tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _in_a_temporary_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _without_downloading_sam(request, monkeypatch):
+    if not request.node.get_closest_marker("hub"):
+        monkeypatch.setattr("pdisco.photos.sam.load", lambda device: BoxSam())
 
 
 @pytest.fixture

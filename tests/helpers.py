@@ -35,6 +35,18 @@ def write_photos(root, classes=("blue", "red", "yellow"), count=10):
     return root
 
 
+class BoxSam:
+    """In place of SAM: it outlines the box that it is given."""
+
+    def encode(self, picture):
+        return picture
+
+    def answer(self, encoded, box=(0, 0, 0, 0), points=()):
+        answers = np.full((3, 128, 128), -9, np.float32)
+        answers[:, box[1] : box[3], box[0] : box[2]] = 9
+        return answers
+
+
 def flags(**settings):
     return [f"--{name}={value}" for name, value in settings.items()]
 

@@ -1,4 +1,4 @@
-"""`measure` counts a corrected mask, and no command loses or mixes up a user's work."""
+"""A results folder takes corrections, more photos and new names, and loses nothing."""
 
 import json
 import shutil
@@ -10,18 +10,31 @@ import pytest
 from PIL import Image
 
 import pdisco
-from helpers import TINY, flags, picture
+from helpers import ROOT, STORED, TINY, flags, picture
 from pdisco import PdiscoError
 from pdisco.cli import main
 from pdisco.engine import palette
-from pdisco.photos import predictions
+from pdisco.photos import masks, predictions
 
 MASK = Path("out/masks/0.png.png")
+SQUARE = np.pad(np.full((10, 10), 2, np.uint8), [(0, 54), (20, 50)])  # 100 pixels of part 2.
+
+
+def predict(photos="in", model="run", **options):
+    return pdisco.predict(model, photos, "out", **{"refine": False} | options)
+
+
+def draw(folder, seeds, colour="red"):
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    for i, seed in enumerate(seeds):
+        picture(colour, seed).save(f"{folder}/{i}.png")
 
 
 @pytest.fixture
-def predicted(run, photos):
-    pdisco.predict(run.folder, shutil.copytree(photos / "red", "in"), "out", coco=True)
+def predicted(run):
+    shutil.copytree(run.folder, "run", ignore=shutil.ignore_patterns("*.png"))
+    draw("in", [100, 101, 102])
+    predict(coco=True)
     return contents()
 
 
@@ -29,122 +42,406 @@ def contents():
     return {path: path.read_bytes() for path in Path("out").rglob("[!.]*.*")}
 
 
-def paint(mode="RGB", colour=None):
-    """All the background but for 10×10 pixels of part 2."""
-    mask = palette.coloured(np.pad(np.full((10, 10), 2, np.uint8), [(0, 54), (20, 50)]), 4)
-    mask = mask.convert(mode)
-    if colour:
-        mask.putpixel((7, 9), colour)
-    mask.save(MASK)
+def table(name="parts", folder="out"):
+    return pd.read_csv(Path(folder, f"{name}.csv"), converters={"flags": str})
 
 
-def test_untouched_masks_give_the_same_results(predicted):
+def pixels_of(mask="0.png.png"):
+    return table().query(f"mask == 'masks/{mask}'").pixels.tolist()
+
+
+def correct(path=MASK):
+    palette.coloured(SQUARE, 4).convert("RGB").save(path)
+
+
+def before_examining(number, action, monkeypatch):
+    examine, calls = predictions.examine, []
+
+    def counted(*arguments, **options):
+        calls.append(1)
+        if len(calls) == number:
+            action()
+        return examine(*arguments, **options)
+
+    monkeypatch.setattr(predictions, "examine", counted)
+    return calls
+
+
+def raising(error):
+    def action(*_, **__):
+        raise error
+
+    return action
+
+
+def test_doing_it_again_changes_nothing_and_runs_no_model(predicted, monkeypatch):
+    calls = before_examining(0, None, monkeypatch)
     assert main(["measure", "out"]) == 0
-    assert contents() == predicted
+    assert predict().done == 3
+    assert (contents(), calls) == (predicted, [])
 
 
-@pytest.mark.parametrize("mode", ["P", "RGB", "RGBA"])
-def test_a_corrected_mask_counts(predicted, mode):
-    paint(mode)
+def test_the_records_keys_are_those_of_its_format_and_of_the_manual(predicted):
+    record = json.loads(Path("out/record.json").read_bytes())
+    photo = record["photos"]["0.png"]
+    part = next(iter(photo["measurement"]["parts"].values()))
+    levels = record, record["model"], photo, photo["measurement"], part, part["colours"][0]
+    assert record["format_version"] == 1
+    assert [" ".join(level) for level in levels] == [
+        "format_version model coco skipped files photos",
+        "description head_digest parts names run weights_digest",
+        "path digest folder_class trained_on label confidence votes flags image_size refined "
+        "mask_digest mask_labels measurement",
+        "digest edited flags parts",
+        "pixels area x y colours",
+        "rgb lab share",
+    ]
+    manual = (ROOT / "book/manual/folders.md").read_text("utf-8").partition("## The record")[2]
+    assert [key for level in levels for key in level if f"`{key}`" not in manual] == []
+    assert (photo["path"], record["model"]["run"]) == ("../in/0.png", "../run")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('"format_version": 1', '"format_version": 2', "later format"),
+        ('"votes"', '"vote"', "cannot be read"),
+        ('"0.png":', '"../../0.png":', "leads out of the folder"),
+    ],
+)
+def test_a_record_that_cannot_be_trusted_is_refused(predicted, old, new, cause):
+    Path("out/record.json").write_text(Path("out/record.json").read_text().replace(old, new))
+    with pytest.raises(PdiscoError, match=cause):
+        pdisco.measure("out")
+
+
+def test_a_corrected_mask_counts_everywhere(predicted):
+    correct()
     painted = MASK.read_bytes()
     pdisco.measure("out")
-    table = pd.read_csv("out/parts.csv")
-    assert set(table[table.edited]["mask"]) == {"masks/0.png.png"}
-    rows = table[table.edited].set_index("part")
+    rows = table().query("edited").set_index("part")
     assert rows.pixels.tolist() == [0, 100, 0, 0]
     assert rows.loc[2, ["x", "y", "share"]].tolist() == [24.5, 4.5, 1]
     coco = json.loads(Path("out/coco.json").read_bytes())["annotations"]
     assert [a["bbox"] for a in coco if a["image_id"] == 1] == [[20, 0, 10, 10]]
     changed = {path.name for path, content in contents().items() if content != predicted[path]}
-    assert {"0.png.jpg", "index.html", "predictions.csv"} <= changed
+    assert {"0.png.jpg", "0.png.webp", "index.html", "predictions.csv"} <= changed
     assert MASK.read_bytes() == painted
 
 
-def test_a_stray_colour_or_another_size_is_named_and_changes_nothing(predicted):
-    paint(colour=(1, 2, 3))
-    with pytest.raises(PdiscoError, match=r"0\.png\.png has 1 pixels.*#010203 at x=7, y=9"):
-        pdisco.measure("out")
+def with_palette(colours):
+    image = Image.fromarray(SQUARE)
+    image.putpalette(bytes(colours))
+    return image
+
+
+def erased():
+    image = palette.coloured(SQUARE + 3 * (SQUARE == 0).astype("u1"), 4).convert("RGB")
+    image.putalpha(Image.fromarray(SQUARE > 0))
+    return image
+
+
+@pytest.mark.parametrize(
+    "image",
+    [
+        *(palette.coloured(SQUARE, 4).convert(mode) for mode in ("P", "RGB", "RGBA")),
+        palette.coloured(SQUARE, 4).remap_palette([2, 0]),
+        erased(),
+        *(Image.fromarray(SQUARE.astype(kind)) for kind in ("u1", "u2", "i4", "f4")),
+        Image.fromarray(SQUARE).convert("RGB"),
+        with_palette([255, 255, 255, 0, 0, 255, 255, 0, 0]),
+    ],
+)
+def test_a_mask_is_read_however_it_was_saved(image):
+    image.save("mask", "TIFF" if image.mode in "IF" else "PNG")
+    assert (masks.read(Path("mask"), 4) == SQUARE).all()
+
+
+@pytest.mark.parametrize(
+    "image",
+    [
+        Image.fromarray(255 * (SQUARE > 0).astype("u1")),
+        Image.fromarray(300 * SQUARE.astype("u2")),
+        with_palette([*palette.colours(4)[0], 0, 0, 0, 1, 2, 3]),
+    ],
+)
+def test_a_mask_with_stray_values_is_not_guessed_at(image):
+    image.save("mask.png")
+    with pytest.raises(PdiscoError, match=r"has 100 pixels that are neither.*x=20, y=0"):
+        masks.read(Path("mask.png"), 4)
+
+
+def test_a_mask_that_cannot_be_used_is_named_and_spares_the_rest(predicted, said):
     Image.new("RGB", (40, 32)).save(MASK)
-    with pytest.raises(PdiscoError, match=r"0\.png\.png has 40×32 pixels, but its photo has 80×64"):
-        pdisco.measure("out")
+    Path("out/masks/1.png.png").unlink()
+    assert main(["measure", "out"]) == 1
+    message = said()
+    assert "masks/0.png.png has 40×32 pixels, but its photo has 80×64" in message
+    assert "masks/1.png.png is missing" in message
+    assert table("predictions")["mask"].tolist() == ["masks/2.png.png"]
+    correct()
+    predict()
+    assert (len(table("predictions")), pixels_of()) == (3, [0, 100, 0, 0])
+
+
+@pytest.mark.parametrize("name", ["0.png copy.png", "0.png.tif", "0.png"])
+def test_a_correction_beside_its_mask_is_named(predicted, name, said):
+    correct(MASK.with_name(name))
+    pdisco.measure("out")
+    advice = f"masks/{name} is not used. If it is a correction, save it as 0.png.png."
+    assert advice in said()
+    assert advice in Path("out/index.html").read_text("utf-8")
+
+
+def test_a_second_predict_adds_its_photos_even_under_the_same_file_names(predicted):
+    correct()
+    draw("day 2", [7, 8])
+    Path("day 2/1.png").rename("day 2/1.PNG")
+    predict("day 2")
+    names = ["0.png", "1.png", "2.png", "day 2/0.png", "day 2/1.PNG"]
+    assert table("predictions")["mask"].tolist() == [f"masks/{name}.png" for name in names]
+    assert pixels_of() == [0, 100, 0, 0]
+    coco = json.loads(Path("out/coco.json").read_bytes())
+    assert len(coco["images"]) == 5
+    assert all(Path("out", coco["info"]["photos"], i["file_name"]).exists() for i in coco["images"])
+
+
+def test_another_models_results_are_not_mixed_in(predicted):
+    other = pdisco.load("run")
+    other.head.prototypes.data *= 1.01
+    correct()
+    with pytest.raises(PdiscoError, match="results of another model"):
+        predict(model=other)
+    Path("bad.jpg").write_text("no photo")
+    predict("bad.jpg", other, overwrite=True)
     assert contents() | {MASK: b""} == predicted | {MASK: b""}
+    predict("in/1.png", other, overwrite=True)
+    assert len(table("predictions")) == len(list(Path("out/overlays").glob("*.jpg"))) == 1
+    assert (masks.read(Path("out/masks/0.png (kept 1).png"), 4) == SQUARE).all()
 
 
-def test_photos_that_moved_are_asked_for(predicted):
+def test_a_correction_that_is_saved_while_predict_runs_stays(predicted, monkeypatch):
+    before_examining(1, correct, monkeypatch)
+    predict(image_size=112)
+    assert pixels_of() == [0, 100, 0, 0]
+    assert table("predictions").edited.tolist() == [True, False, False]
+
+
+def test_overwrite_keeps_a_correction_under_another_name(predicted):
+    correct()
+    painted = MASK.read_bytes()
+    predict(overwrite=True)
+    assert MASK.read_bytes() == predicted[MASK]
+    assert Path("out/masks/0.png (kept 1).png").read_bytes() == painted
+
+
+@pytest.mark.parametrize("name", ["parts.csv", "predictions.csv", "coco.json"])
+def test_a_changed_table_is_kept_and_the_new_one_written(predicted, name):
+    path = Path("out", name)
+    path.write_text("mine")
+    pdisco.measure("out")
+    assert contents() == predicted | {path.with_stem(f"{path.stem} (kept 1)"): b"mine"}
+
+
+def test_a_table_that_is_open_elsewhere_leaves_all_as_they_were(predicted, monkeypatch):
+    rename = Path.rename
+
+    def as_on_windows(path, target):
+        if path.name == "parts.csv":
+            raise PermissionError(13, "in use", str(path))
+        return rename(path, target)
+
+    correct()
+    with monkeypatch.context() as patched:
+        patched.setattr(Path, "rename", as_on_windows)
+        with pytest.raises(PdiscoError, match=r"parts\.csv is open in another program"):
+            pdisco.measure("out")
+    assert contents().keys() == predicted.keys()
+    for name in ("predictions.csv", "parts.csv", "coco.json", "index.html"):
+        assert Path("out", name).read_bytes() == predicted[Path("out", name)]
+    pdisco.measure("out")
+    assert (pixels_of(), contents().keys()) == ([0, 100, 0, 0], predicted.keys())
+
+
+def test_later_names_arrive_with_the_corrections_kept(predicted):
+    correct()
+    votes = table().vote[:4].tolist()
+    pdisco.name("run", {"belly": [1, 2]})
+    pdisco.measure("out")
+    first = table().iloc[0]
+    assert (first["name"], first.pixels, first.edited) == ("belly", 100, True)
+    assert first.vote == pytest.approx(votes[0] + votes[1], abs=2e-4)
+    assert table("predictions").edited.tolist() == [True, False, False]
+    pdisco.name("run", {"belly": [], "tail": 4}, out="copy")
+    pdisco.measure("out", model="copy")
+    assert (table()["name"][3], pixels_of()) == ("tail", [0, 100, 0, 0])
+
+
+def test_names_of_a_run_that_was_trained_again_do_not_arrive(predicted):
+    other = pdisco.load("run")
+    other.head.prototypes.data *= -1
+    pdisco.save(other, "run/model.safetensors")
+    pdisco.name("run", {"belly": 2})
+    pdisco.measure("out")
+    pdisco.measure("out", model="run")
+    assert contents() == predicted
+
+
+def test_parts_that_a_mask_has_merged_are_flagged_until_predict_parts_them(predicted):
+    pdisco.name("run", {"all": [1, 2, 3, 4]})
+    predict()
+    pdisco.name("run", {"all": []})
+    pdisco.measure("out")
+    assert table()["flags"].str.contains("merged parts").all()
+    predict()
+    assert Path("out/parts.csv").read_bytes() == predicted[Path("out/parts.csv")]
+
+
+@pytest.mark.parametrize("change", ["removed", "turned"])
+def test_a_photo_that_is_gone_keeps_its_numbers_but_no_picture(predicted, change, said):
+    before = table().drop(columns="flags")
+    shutil.move("in/0.png", "away.png")
+    if change == "turned":
+        Image.open("away.png").rotate(180).save("in/0.png")
+    assert main(["measure", "out"]) == 1
+    assert "in/0.png is missing, or is no longer the photo" in said()
+    pd.testing.assert_frame_equal(table().drop(columns="flags"), before)
+    assert table("predictions")["flags"].str.contains("photo missing").tolist() == [1, 0, 0]
+    assert list(Path("out").glob("*/0.*")) == [MASK]
+    assert len(json.loads(Path("out/coco.json").read_bytes())["images"]) == 2
+    shutil.move("away.png", "in/0.png")
+    pdisco.measure("out")
+    assert contents() == predicted
+
+
+def test_deleting_a_photo_and_its_mask_leaves_no_trace(predicted):
+    Path("in/0.png").unlink()
+    MASK.unlink()
+    assert main(["measure", "out"]) == 0
+    assert not [path for path, content in contents().items() if b"0.png" in content + bytes(path)]
+
+
+def test_a_replaced_photo_gets_a_new_mask_and_its_correction_is_kept(predicted):
+    correct()
+    picture(seed=5).save("in/0.png")
+    predict()
+    assert not table().edited.any()
+    assert (masks.read(Path("out/masks/0.png (kept 1).png"), 4) == SQUARE).all()
+
+
+@pytest.mark.parametrize("command", ["measure out --photos", "predict run --out=out --no-refine"])
+def test_photos_that_moved_are_known_by_their_content(predicted, command):
+    correct()
     Path("in").rename("moved")
+    Path("moved/0.png").rename("moved/renamed.png")
     with pytest.raises(PdiscoError, match="Give --photos"):
         pdisco.measure("out")
-    assert main(["measure", "out", "--photos", "moved"]) == 0
+    assert main([*command.split(), "moved"]) == 0
+    assert table("predictions").path[0] == "../moved/renamed.png"
+    assert (len(table("predictions")), pixels_of()) == (3, [0, 100, 0, 0])
 
 
-def test_the_results_of_an_earlier_release_need_their_model(predicted, run):
-    Path("out/masks/.record.json").unlink()
-    paint()
-    with pytest.raises(PdiscoError, match="was edited"):
-        pdisco.predict(run, "in", "out")
-    with pytest.raises(PdiscoError, match="Add --model"):
-        pdisco.measure("out")
-    pdisco.measure("out", model=run.folder)
-    assert pd.read_csv("out/predictions.csv").edited.tolist() == [True] + 9 * [False]
+def test_results_hold_no_absolute_path_and_no_comment(run, tmp_path):
+    draw("in", [1])
+    picture().save("in/nest.jpg", comment="SITE 12.34N")
+    Path("in/bad.jpg").write_text("no photo")
+    Path("in/raw.nef").write_text("no photo")
+    shutil.copytree(run.folder, "run")
+    pdisco.predict(tmp_path / "run", tmp_path / "in", tmp_path / "out", coco=True)
+    for secret in (b"SITE 12.34N", tmp_path.name.encode()):
+        assert not [path for path, content in contents().items() if secret in content]
 
 
-@pytest.mark.parametrize("edited", ["mask", "parts.csv", "predictions.csv"])
-def test_predict_keeps_what_was_edited_unless_told(predicted, run, edited, said):
-    if edited == "mask":
-        paint()
-        pdisco.measure("out")
-    else:
-        pd.read_csv(f"out/{edited}").assign(sex="f").to_csv(f"out/{edited}", index=False)
-    mine, command = contents(), ["predict", str(run.folder), "in", "--out=out", "--coco"]
-    assert main(command) == 2
-    assert "was edited, and would be lost" in said()
-    assert contents() == mine
-    assert main([*command, "--overwrite"]) == 0
-    assert contents() == predicted
+def test_a_stopped_predict_keeps_what_it_finished_and_goes_on(predicted, monkeypatch, said):
+    draw("more", [7, 8, 9])
+    calls = before_examining(3, raising(KeyboardInterrupt), monkeypatch)
+    command = ["predict", "run", "more", "--out=out", "--no-refine"]
+    assert main(command) == 130
+    assert len(table("predictions")) == 5
+    assert main(command) == 0
+    assert (len(table("predictions")), len(calls)) == (6, 4)
 
 
-def failing_at(number, error, monkeypatch):
-    examine, calls = predictions.examine, []
-
-    def counted(*arguments):
-        calls.append(1)
-        if len(calls) == number:
-            raise error
-        return examine(*arguments)
-
-    monkeypatch.setattr(predictions, "examine", counted)
+def test_a_photo_that_exhausts_the_memory_is_named_and_spares_the_rest(run, monkeypatch, said):
+    draw("in", [1, 2, 3])
+    before_examining(2, raising(MemoryError), monkeypatch)
+    assert predict(model=run).skipped == [Path("in/1.png")]
+    assert f"Memory ran out on {Path('in/1.png')}" in said()
+    assert len(table("predictions")) == 2
 
 
-def test_a_stopped_predict_changes_nothing_and_says_so(predicted, run, monkeypatch, said):
-    failing_at(5, KeyboardInterrupt, monkeypatch)
-    assert main(["predict", str(run.folder), "in", "--out=out", "--image-size=112"]) == 130
-    assert said().endswith("Stopped. The earlier results are as they were.\n")
-    assert contents() == predicted
-
-
-def test_a_photo_that_exhausts_the_memory_is_named_and_spares_the_rest(
-    run, photos, monkeypatch, said
-):
-    failing_at(3, MemoryError, monkeypatch)
-    assert pdisco.predict(run, photos / "red", "out").skipped == [photos / "red" / "2.png"]
-    assert f"Memory ran out on {photos / 'red' / '2.png'}" in said()
-    assert len(pd.read_csv("out/predictions.csv")) == 9
-
-
-def test_the_sheet_shows_one_part_of_every_photo_by_class(run, photos, tab):
-    picture().save(Path(shutil.copytree(photos, "in"), "red", "a.nef"), "TIFF")
-    pdisco.predict(run, "in", "out")
+def test_the_view_by_part_outlasts_back_and_a_reload(predicted, tab):
+    correct()
+    draw("red", [5])
+    predict("red")
+    pdisco.measure("out")
     tab.set_viewport_size({"width": 390, "height": 800})
     tab.goto(Path("out/index.html").resolve().as_uri())
-    assert "a.nef is a RAW file" in tab.locator("details").inner_text()
-    rows = pd.read_csv("out/parts.csv").query("pixels > 0")
-    first = rows.iloc[0]
-    tab.get_by_label("Show").select_option(f"only part {first.part}")
-    assert tab.locator("#by-part h2").all_inner_texts() == ["blue", "red", "yellow"]
-    assert tab.locator("#by-part a").count() == 30
-    colour = tab.locator(f"[title='{first['mask'][6:-4]}'] b").evaluate("b => b.style.background")
-    assert colour == f"rgb({first.red:.0f}, {first.green:.0f}, {first.blue:.0f})"
+    tab.get_by_label("Show").select_option("only part 2")
+    headings = tab.locator("#by-part h2").all_inner_texts()
+    assert headings[0] == "red"
+    assert headings[1:]
+    assert all(heading.startswith("In no class folder") for heading in headings[1:])
+    tile, row = tab.locator("#by-part [title='0.png']"), table().iloc[1]
+    colour = tile.locator("b").first.evaluate("b => b.style.background")
+    assert colour == f"rgb({row.red:.0f}, {row.green:.0f}, {row.blue:.0f})"
+    tile.click()
+    tab.wait_for_url("**/masks/0.png.png")
+    for step in (tab.go_back, tab.reload):
+        step()
+        assert tab.get_by_label("Show").input_value() == "part-2"
+        assert tile.is_visible()
+        assert not tab.locator("main").is_visible()
+    tab.get_by_label("Show").select_option("only part 1")
+    assert tile.inner_text().startswith("absent")
     assert tab.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+@pytest.fixture(params=["2d1af1a", "762b32d"])
+def release(request):
+    shutil.copytree(STORED / "photos", "photos")
+    shutil.copytree(STORED / request.param / "results", "out")
+    shutil.copytree(STORED / request.param / "run", "run")
+    return STORED / request.param / "results"
+
+
+def test_an_earlier_releases_results_open_whole_with_no_model(release):
+    shutil.rmtree("run")
+    assert main(["measure", "out"]) == 0
+    then, now = table(folder=release), table()
+    verdicts = ["mask", "folder_class", "trained_on", "label", "flags", "part", "name", "vote"]
+    pd.testing.assert_frame_equal(now[verdicts], then[verdicts])
+    sizes = ["pixels", "share", "x", "y"]
+    pd.testing.assert_frame_equal(now[sizes][:4], then[sizes][:4])
+    assert now.pixels[5] == then.pixels[5] + 81  # The corner that was painted.
+    assert table("predictions").edited.tolist() == [False, False, True]
+    confidences = pd.read_csv(release / "predictions.csv").confidence
+    pd.testing.assert_series_equal(table("predictions").confidence, confidences)
+    assert Path("out/parts (kept 1).csv").read_bytes() == (release / "parts.csv").read_bytes()
+    assert len(json.loads(Path("out/coco.json").read_bytes())["images"]) == 3
+    assert not Path("out/masks/.record.json").exists()
+    assert b"/tmp" not in Path("out/record.json").read_bytes()
+
+
+def test_an_earlier_releases_results_take_only_their_own_model(release, run):
+    votes = pd.read_csv(release / "parts.csv").vote
+    pdisco.measure("out", model=run)
+    pd.testing.assert_series_equal(table().vote, votes)
+    with pytest.raises(PdiscoError, match="another model"):
+        predict("photos", run)
+    pdisco.name("run", {"spot": 2})
+    pdisco.measure("out", model="run")
+    assert table()["name"].tolist() == 3 * ["disc", "spot"]
+    assert "merged parts" not in "".join(table()["flags"])
+    predict("photos")
+    assert (len(table("predictions")), table("predictions").edited.sum()) == (12, 1)
+
+
+def test_an_earlier_releases_photo_is_known_by_its_thumbnail(release):
+    Path("photos").rename("moved")
+    Image.open("moved/blue/0.png").rotate(180).save("moved/blue/0.png")
+    assert pdisco.measure("out", photos="moved").done == 2
+    assert table("predictions")["flags"].str.contains("photo missing").tolist() == [1, 0, 0]
 
 
 def test_compare_keeps_a_table_that_it_did_not_write(photos):

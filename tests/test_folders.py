@@ -107,11 +107,16 @@ def test_one_copy_never_lands_on_the_other_side(twin):
     assert not {s.digest for s in dataset.train} & {s.digest for s in dataset.test}
 
 
-def test_a_test_folder_that_repeats_training_photos_draws_a_warning(said):
+def test_a_test_photo_that_repeats_a_training_photo_is_not_scored():
     tree("train/cat", "train/dog", "test/cat")
     shutil.copy("root/train/cat/0.png", "root/test/cat/again.png")
-    data.load("root")
-    assert "1 of the 6 test photos are also trained on" in said()
+    dataset = data.load("root")
+    assert (len(dataset.splits("test")[1]), dataset.left_out("test")) == (5, {"n_trained_on": 1})
+
+
+def test_splits_in_only_some_classes_are_refused():
+    with pytest.raises(PdiscoError, match="cat/test looks like a split"):
+        data.load(tree("cat/test", "cat/train", "dog"))
 
 
 def test_every_kind_that_pillow_reads_counts_and_the_rest_are_counted(said):
@@ -147,7 +152,7 @@ def test_an_unreadable_folder_is_named_and_the_rest_are_used(run, monkeypatch, s
 
     monkeypatch.setattr(Path, "iterdir", refuse)
     assert data.load("root").classes == ["cat", "dog"]
-    assert pdisco.predict(run, "root", "out").done == 10
+    assert pdisco.predict(run, "root", "out", refine=False).done == 10
     assert said().count("private cannot be opened: Permission denied") == 4
 
 
@@ -166,6 +171,7 @@ def test_evaluate_says_which_photos_it_scores_and_can_score_all(run, capfd):
     assert (whole["n_test"], "top1" in whole) == (15, True)
     assert "Scoring all 15 photos" in message
     shutil.copytree("unseen", "given/test")
-    assert evaluate("given")[0] == whole
+    given = evaluate("given")[0]
+    assert given["n_test"] + given["n_trained_on"] == 15 > given["n_test"]
     with pytest.raises(PdiscoError, match="no folder train"):
         pdisco.train(dataset="given", **TINY)

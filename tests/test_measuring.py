@@ -10,26 +10,26 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 from pycocotools.coco import COCO
 from torchvision.datasets import CocoDetection, wrap_dataset_for_transforms_v2
 
 import pdisco
 from helpers import ROOT, picture
-from pdisco import PdiscoError
 from pdisco.book import figures
 from pdisco.data import Sample, views
 from pdisco.data.images import open_photo
-from pdisco.engine import accuracy, palette, training_stats
-from pdisco.engine.names import PartNames
-from pdisco.engine.training_stats import Experience
-from pdisco.photos import measure
+from pdisco.engine import accuracy, palette
+from pdisco.engine.training_stats import TrainingStats
+from pdisco.photos import flags, measure, sheet
 from pdisco.photos.colours import display_p3
 from pdisco.photos.folder import folder_classes
 
 
 def test_the_table_agrees_with_the_masks_and_the_model(run, photos):
-    pdisco.predict(run, photos, "out")
+    pdisco.predict(run, photos, "out", refine=False)
     table, dataset = pd.read_csv("out/parts.csv"), pdisco.data.load(photos)
+    table["path"] = [str(Path("out", path).resolve()) for path in table.path]
     assert len(table) == 30 * 4
     assert set(table[table.trained_on].path) == {str(sample.path) for sample in dataset.train}
     with_an_object = table[table.label.notna()].groupby("path")
@@ -52,11 +52,11 @@ def test_a_training_photo_is_known_under_another_name(run, photos):
     picture(seed=999).save("new.png")
     pdisco.predict(run, ["renamed.png", "new.png"], "out")
     known = pd.read_csv("out/parts.csv").groupby("path").trained_on.all()
-    assert known.to_dict() == {"new.png": False, "renamed.png": True}
+    assert known.to_dict() == {"../new.png": False, "../renamed.png": True}
 
 
 def test_a_run_of_the_first_release_leaves_blank_what_it_did_not_store(photos):
-    pdisco.predict(ROOT / "tests" / "stored" / "format-1", photos / "red", "out", refine=True)
+    pdisco.predict(ROOT / "tests" / "stored" / "format-1", photos / "red", "out", refine=False)
     table = pd.read_csv("out/parts.csv")
     assert table.trained_on.isna().all()
     assert len(table) == 10 * 2
@@ -79,7 +79,8 @@ def test_the_class_of_a_folder(paths, classes):
 
 def colour_of(path):
     photo = open_photo(Path(path))
-    return measure.median_colours(photo, Image.new("L", photo.size, 1), margin=2)[1]
+    first = measure.part_colours(photo, Image.new("L", photo.size, 1), margin=0)[1][0]
+    return *first.rgb, *first.lab
 
 
 def test_a_parts_colour_is_that_of_its_interior():
@@ -87,9 +88,38 @@ def test_a_parts_colour_is_that_of_its_interior():
     photo.paste("red", (40, 40, 60, 60))
     labels.paste(1, (33, 33, 67, 67))  # Two thirds of it are sky.
     labels.paste(2, (0, 0, 100, 1))
-    colours = measure.median_colours(photo, labels, margin=7)
-    assert colours[1] == pytest.approx((255, 0, 0, 54.3, 81, 70), abs=0.6)
-    assert colours[2][:3] == (135, 206, 235)
+    (red,), (sky,) = measure.part_colours(photo, labels, margin=7).values()
+    assert (red.rgb, sky.rgb) == ([255, 0, 0], [135, 206, 235])
+    assert red.lab == pytest.approx((54.3, 81, 70), abs=0.6)
+
+
+def test_a_wing_of_several_colours_has_its_commonest_and_its_second():
+    """Channel by channel, the median of yellow, black and blue is almost black."""
+    stripes = np.repeat([[240, 210, 20], [15, 15, 15], [20, 20, 240]], [45, 35, 20], axis=0)
+    noise = np.random.default_rng(0).integers(-8, 9, (100, 100, 3))
+    photo = Image.fromarray((stripes + noise).astype(np.uint8))
+    yellow, black = measure.part_colours(photo, Image.new("L", photo.size, 1), margin=0)[1]
+    assert [*yellow.rgb, *black.rgb] == pytest.approx([240, 210, 20, 15, 15, 15], abs=4)
+    assert (yellow.share, black.share) == pytest.approx((0.45, 0.35), abs=0.03)
+
+
+def test_a_png_may_name_its_colours_in_a_cicp_chunk(run):
+    for name, primaries in [("p3.png", 12), ("bt2020.png", 9)]:
+        (chunks := PngInfo()).add(b"cICP", bytes([primaries, 13, 0, 1]))
+        Image.new("RGB", (16, 16), (234, 51, 35)).save(name, pnginfo=chunks)
+    assert colour_of("p3.png")[3:] == pytest.approx((54.3, 81, 70), abs=1.1)
+    pdisco.predict(run, ["bt2020.png", "p3.png"], "out", refine=False)
+    marks = pd.read_csv("out/predictions.csv", na_filter=False)["flags"]
+    assert marks.str.contains("doubtful colours").tolist() == [True, False]
+
+
+def test_a_speck_is_not_enlarged_to_fill_its_tile():
+    labels = Image.new("L", (200, 200), 1)
+    labels.paste(2, (0, 0, 4, 4))
+    strip = np.asarray(sheet.cut_outs(Image.new("RGB", labels.size, "red"), labels, [1, 2]))
+    is_red = strip[..., 0] > 200
+    assert is_red[:, :96].mean() > 0.85
+    assert 0 < is_red[:, 96:].sum() <= 25
 
 
 @pytest.mark.parametrize(
@@ -134,7 +164,7 @@ def test_a_photo_that_is_not_srgb_and_has_no_profile_is_flagged(run, said):
     exif.get_ifd(0x8769)[0xA001] = 0xFFFF
     picture().save("a.jpg", exif=exif)
     pdisco.predict(run, "a.jpg", "out")
-    assert "the colours of a.jpg are doubtful" in said()
+    assert "The colours of a.jpg are doubtful" in said()
     assert pd.read_csv("out/parts.csv")["flags"].str.contains("doubtful colours").all()
 
 
@@ -159,15 +189,14 @@ def test_each_part_has_a_colour_of_its_own(run, photos):
 def test_a_damaged_profile_leaves_the_colours_blank(run, said):
     picture().save("a.png", icc_profile=b"damaged")
     assert pdisco.predict(run, "a.png", "out").done == 1
-    assert "colour profile of a.png cannot be used" in said()
+    assert "a.png are doubtful: its colour profile cannot be used" in said()
     assert pd.read_csv("out/parts.csv").lab_l.isna().all()
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-@pytest.mark.parametrize("refine", [False, True])
-def test_pycocotools_reads_back_the_same_pixels(run, photos, refine):
+def test_pycocotools_reads_back_the_same_pixels(run, photos):
     pdisco.name(run, {"two": [2, 4]}, out="named")
-    pdisco.predict("named", photos / "red", "out", refine=refine, coco=True)
+    pdisco.predict("named", photos / "red", "out", refine=False, coco=True)
     coco = COCO("out/coco.json")
     assert {c["id"]: c["name"] for c in coco.cats.values()} == {1: "part1", 2: "two", 3: "part3"}
     assert len(coco.imgs) == 10
@@ -180,16 +209,23 @@ def test_pycocotools_reads_back_the_same_pixels(run, photos, refine):
         assert (labels == np.asarray(Image.open(f"out/masks/{image['file_name']}.png"))).all()
 
 
-def test_the_users_own_tables_are_kept(run, photos, said):
-    pdisco.predict(run, photos / "red", "out", coco=True)
-    pdisco.predict(run, photos / "red", "out", coco=True)
-    for name in ("parts.csv", "coco.json"):
-        Path("out", name).write_text("mine")
-    with pytest.raises(PdiscoError, match=r"coco\.json could be overwritten"):
-        pdisco.predict(run, photos / "red", "out", coco=True)
-    pdisco.predict(run, photos / "red", "out")
-    assert "parts.csv is not ours" in said()
-    assert Path("out/parts.csv").read_text() == Path("out/coco.json").read_text() == "mine"
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("kind", ["jpg", "png", "webp", "tif", "heic", "avif"])
+def test_coco_fits_a_turned_photo_as_torchvision_opens_it(run, kind):
+    Path("in").mkdir()
+    for turn in (2, 3, 4, 5, 6, 7, 8) if kind == "jpg" else (6,):
+        exif = Image.Exif()
+        exif[0x0112] = turn
+        picture(size=(120, 80)).save(f"in/{turn}.{kind}", exif=exif.tobytes())
+    pdisco.predict(run, "in", "out", refine=False, coco=True)
+    for path in Path("in").iterdir():
+        disc = np.asarray(open_photo(path))[..., 0] > 190
+        Image.fromarray(disc.astype(np.uint8)).save(f"out/masks/{path.name}.png")
+    pdisco.measure("out")
+    dataset = CocoDetection("in", "out/coco.json")
+    assert len(dataset) == len(list(Path("in").iterdir()))
+    for photo, (annotation,) in dataset:
+        assert (dataset.coco.annToMask(annotation) == (np.asarray(photo)[..., 0] > 190)).mean() > 0.99
 
 
 @pytest.mark.parametrize("refine", [False, True])
@@ -208,30 +244,31 @@ def test_missing_parts_and_strange_photos_are_flagged(run, photos):
     looks = kinds[labels] + 0.03 * torch.randn(100, 64, generator=generator)
     present = torch.ones(100, 4, dtype=torch.bool)
     present[::3, 3] = False
-    model.experience = Experience.of([], labels, torch.nn.functional.normalize(looks), present)
+    stats = TrainingStats.of([], labels, torch.nn.functional.normalize(looks), present)
+    model.training_stats = stats.tensors()
 
     def flagged(kind, channels):
         maps = torch.eye(5)[channels].T[None, :, None]
-        return training_stats.flags(
+        return flags.flags(
             model, kinds[kind].view(1, 64, 1, 1).expand(1, 64, 1, 4), maps, True
         )
 
     assert flagged(1, [0, 1, 2, 3]) == flagged(0, [0, 1, 2, 4]) == []
     assert flagged(0, [0, 4, 2, 3]) == ["missing parts"]
     assert flagged(2, [0, 1, 2, 3]) == ["unlike training"]
-    model.names = PartNames(4, {"one": [1, 2]})
+    model.part_names = {"one": [1, 2]}
     assert flagged(0, [0, 4, 2, 3]) == []
 
 
 def test_the_sheet_names_its_model_and_can_put_flagged_photos_first(run, photos, tab, monkeypatch):
     Path(shutil.copytree(photos / "red", "in"), "<b>.jpg").write_text("not a photo")
-    verdicts = iter([[]] * 9 + [[training_stats.UNLIKE]])
+    verdicts = iter([[]] * 9 + [[flags.UNLIKE]])
     monkeypatch.setattr(flags, "flags", lambda *_: next(verdicts))
-    pdisco.predict(run.folder, "in", "out")
+    pdisco.predict(run.folder, "in", "out", refine=False)
     tab.set_viewport_size({"width": 390, "height": 800})
     tab.goto(Path("out/index.html").resolve().as_uri())
     text = tab.locator("body").inner_text()
-    assert f"Model {run.folder}" in text
+    assert f"Model {run.folder.name}" in text
     assert "<b>.jpg cannot be read" in text
     assert tab.evaluate("document.documentElement.scrollWidth") <= 390
 

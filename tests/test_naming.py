@@ -18,7 +18,7 @@ from pdisco import PdiscoError
 from pdisco.book import figures
 from pdisco.cli import main
 from pdisco.config import RECIPES
-from pdisco.engine import comparison, names, weights
+from pdisco.engine import comparison, matching, weights
 
 
 @pytest.fixture
@@ -76,7 +76,7 @@ def test_a_weights_file_is_named_in_a_copy(run):
     with pytest.raises(PdiscoError, match="Add --out"):
         pdisco.name("head.safetensors", {"a": 1})
     pdisco.name("head.safetensors", {"a": 1}, out="copy")
-    assert weights.names_of(pdisco.load("copy")).given == {"a": [1]}
+    assert pdisco.load("copy").part_names == {"a": [1]}
 
 
 @pytest.mark.parametrize("modulation", ["per_part", "joint", "none"])
@@ -84,23 +84,14 @@ def test_match_takes_over_numbers_and_names_and_changes_no_score(photos, modulat
     settings = TINY | {"dataset": photos, "figures": False, "modulation": modulation, "parts": 3}
     plain = pdisco.train(**settings)
     old = pdisco.load(plain.folder)
-    names.renumber(old, [2, 0, 1])
+    matching.renumber(old, [2, 0, 1])
     weights.save(old, Path("old/model.safetensors"))
     pdisco.name("old", {"first": 1, "others": [2, 3]})
 
-    assert (
-        main(
-            [
-                "train",
-                "--match=old",
-                "--out=new",
-                *flags(**plain.config.essence | {"match": "old", "device": "cpu"}),
-            ]
-        )
-        == 0
-    )
+    pdisco.train(**settings, match="old", out="new")
     new = pdisco.Run("new")
     assert new.model.head.prototypes.equal(old.head.prototypes)
+    assert new.model.start.equal(plain.model.start[[2, 0, 1, 3]])
     assert new.names.given == {"first": [1], "others": [2, 3]}
     assert new.metrics["top1"] == plain.metrics["top1"]
     for measure in ("area", "accuracy"):
@@ -110,9 +101,9 @@ def test_match_takes_over_numbers_and_names_and_changes_no_score(photos, modulat
 
 
 def test_match_with_another_k():
-    pair = names.Pair
-    assert names.new_order([pair(0, 2, 90), pair(1, 0, 90)], parts=4) == [2, 0, 1, 3]
-    assert names.new_order([pair(1, 1, 90), pair(3, 0, 90)], parts=2) == [0, 1]
+    pair = matching.Pair
+    assert matching.new_order([pair(0, 2, 90), pair(1, 0, 90)], parts=4) == [2, 0, 1, 3]
+    assert matching.new_order([pair(1, 1, 90), pair(3, 0, 90)], parts=2) == [0, 1]
 
 
 def test_a_missing_old_run_stops_before_training(photos, said):
@@ -125,8 +116,8 @@ def test_agreement_ignores_numbers_and_counts_the_foreground():
     def maps(*channels):
         return torch.eye(3)[list(channels)].T[None, :, None].repeat_interleave(16, 3)
 
-    assert names.agreement(maps(0, 0, 1, 2), maps(1, 1, 0, 2)) == 100
-    assert names.agreement(maps(0, 0, 1, 2), maps(1, 2, 0, 2)) == pytest.approx(200 / 3)
+    assert matching.agreement(maps(0, 0, 1, 2), maps(1, 1, 0, 2)) == 100
+    assert matching.agreement(maps(0, 0, 1, 2), maps(1, 2, 0, 2)) == pytest.approx(200 / 3)
 
 
 @pytest.mark.slow
@@ -156,10 +147,10 @@ def test_the_agreement_of_a_comparison_is_between_its_seeds(photos):
     table = pdisco.compare({"a": {}}, 2, dataset=photos, prototype_start="random", **TINY)
     test = figures.spread(pdisco.data.load(photos).test, 48)
     maps = [
-        figures.look(pdisco.load(f), [s.open() for s in test]).maps for f in Path("runs").iterdir()
+        figures.look(pdisco.load(f), [s.open() for s in test]).maps for f in Path("runs").glob("*seed*")
     ]
     (found,) = table.query("metric == 'agreement'")["mean"]
-    assert found == pytest.approx(names.agreement(*maps), abs=1)
+    assert found == pytest.approx(matching.agreement(*maps), abs=1)
     assert found < 95
 
 

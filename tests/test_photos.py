@@ -152,7 +152,7 @@ def test_a_flat_folder_trains_without_classes_and_says_so(photos, said):
     others = {f"{name}_weight": 0 for name in pdisco.config.LOSSES if name != "classification"}
     with pytest.raises(PdiscoError, match="Only classification has a weight"):
         pdisco.train(dataset=photos / "red", **TINY | others)
-    assert pdisco.predict(run.folder, photos / "red", "out").done == 10
+    assert pdisco.predict(run.folder, photos / "red", "out", refine=False).done == 10
 
 
 def test_a_corrupt_photo_a_lone_one_and_a_run_inside_the_folder(photos, said):

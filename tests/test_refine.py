@@ -4,18 +4,21 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
 import pdisco
-from helpers import picture
+from helpers import BoxSam, picture
 from pdisco import PdiscoError
 from pdisco.cli import main
 from pdisco.engine import palette
 from pdisco.engine.cache import true_labels
-from pdisco.photos import refine
+from pdisco.photos import refine, sam
+
+LOAD_SAM = sam.load.__wrapped__
 
 
 def scene(size=(448, 336), radius=110):
@@ -45,46 +48,100 @@ def follows_the_outline(labels, true):
     return ((labels != true) & ~is_rim).sum() < 0.02 * (true > 0).sum()
 
 
-def test_a_halo_is_trimmed_to_the_photos_edges():
+class RedSam(BoxSam):
+    """It outlines the red or yellow region that a prompt lies on, and no other."""
+
+    def answer(self, encoded, box=(), points=()):
+        regions = ndimage.label(np.asarray(encoded.resize((128, 128)))[..., 0] > 135)[0]
+        inside = regions[box[1] : box[3], box[0] : box[2]] if box else regions[points[0][1], [points[0][0]]]
+        chosen = np.bincount(np.append(inside[inside > 0], 999)).argmax()
+        return np.stack([np.where(regions == chosen, 9.0, -9.0)] * 3)
+
+
+def refined(photo, maps, monkeypatch):
+    monkeypatch.setattr(sam, "load", lambda device: RedSam())
+    return refine.refine(photo, torch.tensor(maps))
+
+
+@pytest.mark.parametrize("radius", [50, 110, 165])
+def test_the_outline_is_sams_and_the_parts_are_the_models(radius, monkeypatch):
+    photo, true = scene(radius=radius)
+    maps = coarse_maps(true)
+    assert not follows_the_outline(palette.labels_of(maps, photo.size), true)
+    labels, is_doubtful = refined(photo, maps, monkeypatch)
+    assert follows_the_outline(labels > 0, true > 0)
+    assert (labels == true)[true > 0].mean() > 0.9
+    assert not is_doubtful
+
+
+def test_a_tail_behind_a_branch_is_asked_for_again(monkeypatch):
     photo, true = scene()
     maps = coarse_maps(true)
-    assert not follows_the_outline(np.asarray(palette.label_image(maps, photo.size)), true)
-    assert follows_the_outline(refine.snap(photo, maps, photo.size), true)
+    photo.paste((60, 110, 70), (0, 215, 448, 225))
+    monkeypatch.setattr(refine, "COLOUR_WEIGHT", 0)
+    assert (refined(photo, maps, monkeypatch).labels[228:][true[228:] > 0] == 2).mean() > 0.95
+
+
+def test_an_outline_far_from_the_maps_is_flagged(run, monkeypatch):
+    photo, true = scene()
+    with_a_slab = np.where(np.arange(448) < 120, 1, true)
+    assert refined(photo, coarse_maps(with_a_slab), monkeypatch).is_doubtful
+
+    monkeypatch.setattr(refine, "refine", lambda *_: refine.Refined(true, True))
+    photo.save("a.png")
+    pdisco.predict(run, "a.png", "out")
+    assert (np.asarray(Image.open("out/masks/a.png.png")) == true).all()
+    assert "doubtful outline" in Path("out/parts.csv").read_text("utf-8")
+    Image.fromarray(true // 2).save("out/masks/a.png.png")
+    pdisco.measure("out")
+    assert "doubtful outline" not in Path("out/parts.csv").read_text("utf-8")
+
+
+@pytest.mark.hub
+def test_the_real_sam_outlines_a_star():
+    photo, true = scene()
+    labels, is_doubtful = refine.refine(photo, torch.tensor(coarse_maps(true)))
+    assert follows_the_outline(labels > 0, true > 0)
+    assert not is_doubtful
+
+
+def test_without_a_network_one_line_names_the_way_out(run, monkeypatch, said):
+    def offline(*_):
+        raise OSError("no network")
+
+    monkeypatch.setattr(sam, "hf_hub_download", offline)
+    monkeypatch.setattr(sam, "load", LOAD_SAM)
+    picture().save("a.png")
+    assert main(["predict", str(run.folder), "a.png", "--out=out"]) == 2
+    (line,) = said().splitlines()
+    assert "--no-refine" in line
+    assert not Path("out").exists()
+
+
+def test_colours_alone_trim_a_halo():
+    photo, true = scene()
+    assert follows_the_outline(refine.snap(photo, coarse_maps(true), photo.size) > 0, true > 0)
 
 
 def test_no_object_is_made_up():
     maps = np.float32([0.2, 0.2, 0.6])[:, None, None] * np.ones((12, 16))
     assert not refine.snap(scene()[0], maps, (30, 20)).any()
+    assert not refine.refine(scene()[0], torch.tensor(maps)).labels.any()
 
 
-@pytest.mark.parametrize(("radius", "passes"), [(40, 1), (165, 0)])
-def test_only_a_small_object_gets_a_second_pass(radius, passes, monkeypatch):
-    (photo, true), crops = scene(radius=radius), []
-
-    def look(_, crop, size):
-        crops.append(crop)
-        red, green, _ = np.asarray(crop).transpose(2, 0, 1)
-        return coarse_maps((red > 150) * (1 + (green > 150)), (16, 16))
-
-    monkeypatch.setattr(refine, "_maps_of", look)
-    labels = refine.refine(None, photo, torch.tensor(coarse_maps(true)), 224)
-    assert len(crops) == passes
-    assert follows_the_outline(labels, true)
-
-
-@pytest.mark.parametrize("size", [(300, 100), (37, 211), (1, 1), (2000, 3)])
-def test_refined_masks_have_the_photos_size(run, size):
-    picture(size=size).save("a.png")
-    pdisco.predict(run, "a.png", "out", refine=True)
-    assert Image.open("out/masks/a.png.png").size == size
-    assert "The masks are refined" in Path("out/index.html").read_text()
+def test_the_results_say_whether_they_were_refined(run):
+    picture().save("a.png")
+    for options, expected in [([], True), (["--no-refine"], False), (["--refine"], True)]:
+        assert main(["predict", str(run.folder), "a.png", "--out=out", *options]) == 0
+        assert pd.read_csv("out/parts.csv").refined.tolist() == 4 * [expected]
+        assert f"{expected:d} refined" in Path("out/index.html").read_text("utf-8")
 
 
 def test_refined_masks_are_scored_apart(run, monkeypatch, capsys):
     plain, truths = pdisco.evaluate(run, "critters"), iter(pdisco.data.load("critters").test)
 
-    def perfect(model, photo, maps, size, out_size):
-        return true_labels(next(truths).mask, size)
+    def perfect(photo, maps):
+        return refine.Refined(true_labels(next(truths).mask, 56), False)
 
     monkeypatch.setattr(refine, "refine", perfect)
     assert main(["evaluate", str(run.folder), "--dataset=critters", "--refine"]) == 0
@@ -99,34 +156,9 @@ def test_scoring_it_needs_ground_truth(run, photos):
         pdisco.evaluate(run, photos, refine=True)
 
 
-def test_predict_writes_the_refined_masks(run, monkeypatch):
-    def stripes(model, photo, maps, size):
-        return np.indices(photo.size[::-1], np.uint8)[1] % 5
-
-    monkeypatch.setattr(refine, "refine", stripes)
-    picture().save("a.png")
-    pdisco.predict(run, "a.png", "out", refine=True)
-    assert (np.asarray(Image.open("out/masks/a.png.png")) == np.arange(80) % 5).all()
-
-
-def test_the_second_pass_counts(monkeypatch):
-    """The first pass is unsure of the parts, and leans the wrong way."""
-    photo, true = scene(radius=40)
-    sure = coarse_maps(true)
-    unsure = np.stack([0.45 * sure[0] + 0.55 * sure[1], 0.55 * sure[0] + 0.45 * sure[1], sure[2]])
-
-    def look(_, crop, size):
-        red, green, _ = np.asarray(crop).transpose(2, 0, 1)
-        return coarse_maps((red > 150) * (1 + (green > 150)), (16, 16))
-
-    monkeypatch.setattr(refine, "_maps_of", look)
-    labels = refine.refine(None, photo, torch.tensor(unsure), 224)
-    assert (labels == true)[true > 0].mean() > 0.9
-
-
 def test_refined_keypoints_are_read_at_their_own_pixel(run, monkeypatch):
-    def right_of_the_diagonal(model, photo, maps, size, out_size):
-        return np.triu(np.ones(out_size, np.uint8))
+    def right_of_the_diagonal(photo, maps):
+        return refine.Refined(np.triu(np.ones(photo.size, np.uint8)), False)
 
     monkeypatch.setattr(refine, "refine", right_of_the_diagonal)
     paths = [picture(seed=i, size=(56, 56)).save(f"{i}.png") or f"{i}.png" for i in range(5)]

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pytest
 import tifffile
@@ -98,7 +99,7 @@ def test_using_only_the_first_page_is_mentioned_every_time(run, said):
     for _ in range(2):
         pdisco.data.load(str(folder))
         assert said().count("has 2 pages or frames: only the first is used") == 2
-    pdisco.predict(run, folder, "out")
+    pdisco.predict(run, folder, "out", refine=False)
     assert said().count("only the first is used") == 2
 
 
@@ -109,7 +110,16 @@ def test_a_preview_that_comes_first_is_passed_over():
     assert (np.asarray(open_photo(Path("a.tif"))) == RGB).all()
 
 
-def test_twelve_bits_in_sixteen_draw_a_warning(run, said):
+@pytest.mark.parametrize("bits", [8, 10, 12, 14])
+@pytest.mark.parametrize("kind", ["tif", "png"])
+def test_a_sensors_bits_in_the_low_end_of_sixteen_are_not_nearly_black(bits, kind):
+    for pixels in (RGB, np.dstack([RGB[..., 0]] * 3)):
+        samples = np.round(pixels / 255 * (2**bits - 1)).astype(np.uint16)
+        imagecodecs.imwrite(f"a.{kind}", samples if pixels is RGB else samples[..., 0].copy())
+        assert (np.asarray(open_photo(Path(f"a.{kind}"))) == pixels).all()
+
+
+def test_colours_from_guessed_bits_are_flagged(run):
     tifffile.imwrite("a.tif", DEEP >> 4, **COLOUR)
-    pdisco.predict(run, "a.tif", "out")
-    assert "a.tif uses only 12 of its 16 bits" in said()
+    pdisco.predict(run, "a.tif", "out", refine=False)
+    assert "doubtful colours" in Path("out/predictions.csv").read_text("utf-8")
