@@ -14,6 +14,7 @@ from experiments import (
     emergence,
     frame,
     gallery,
+    outlines,
     packaged,
     plan,
     pulls,
@@ -24,6 +25,7 @@ from pdisco import PdiscoError
 PRODUCTS = {
     "heads": packaged.write_heads,
     "flags": packaged.record_flags,
+    "outlines": outlines.record,
     "gallery": gallery.record,
     "mending": gallery.record_mending,
     "bird_gallery": gallery.record_best_birds,

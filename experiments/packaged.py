@@ -44,7 +44,7 @@ def record_flags(results: Path) -> None:
     """The `birds` head on whole test photos, taken at even steps through each data set."""
     model, rows = load("birds", results), []
     for name in ("cub", "flowers"):
-        photos = spread(pdisco.data.load(name).test, FLAGGED_PHOTOS)
+        photos = spread(pdisco.data.load(name.replace("cub", "cub50")).test, FLAGGED_PHOTOS)
         each = track(photos, len(photos), name)
         found = [examine(model, s.open(), model.image_size, refine=False).flags for s in each]
         row = {"dataset": name, "commit": commit(), "photos": len(photos)}

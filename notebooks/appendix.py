@@ -21,7 +21,7 @@
 from pdisco.book.chapters import find_recorded_runs
 
 find_recorded_runs()
-from experiments import charts, packaged, plan, published, records
+from experiments import charts, outlines, packaged, plan, published, records
 from experiments.summaries import paired, setting, show, signed, summary, tell
 from pdisco.book import figures
 
@@ -134,22 +134,26 @@ Contrary to the paper, top-1 *rises* without the modulation, by {top1["modulatio
 # ## Refined masks and flags
 #
 # These two are our additions for [your own photos](../book/manual/photos.md). The paper does not
-# refine its masks, so **no refined score may be set against its figures**. Here are the packaged
-# heads of [version 1](../book/manual/runs.md#versions) on their whole test splits, as
-# `pdisco evaluate --refine` scores them. We chose the refinement's constants on validation photos.
+# refine its masks, so **no refined score may be set against its figures**.
 
 # %% tags=["remove-input"]
-show(packaged.refining())
+masks = outlines.table()
+iou = masks.xs("IoU", level="score")
+tell(f"""**Refining raises the overlap with the true mask (IoU) from {iou.plain["flowers"]:.0f}% to
+{iou.refined["flowers"]:.0f}% on flowers, and from {iou.plain["critters"]:.0f}% to
+{iou.refined["critters"]:.0f}% on critters.** We have no true masks of birds, so those are scored by
+their boxes and keypoints. A keypoint is on the mask if it lies within {outlines.NEAR} pixels.""")
+show(masks, "The packaged heads on whole test photos. In percent, as the mean over the photos.")
 
 # %% [markdown]
-# The halo of a plain mask catches keypoints on the outline, such as the tip of the beak, so a
-# tighter mask loses a few of them.
+# A plain mask is wider than the bird, so it seldom misses a keypoint. A refined one can lose a tail
+# that a branch cuts off. Flowers' true masks are themselves rough, which limits their IoU.
 #
-# To measure the [flags](../book/manual/photos.md#flags), we give today's `birds` head test photos
-# of its own species, which it should pass, and of flowers, which it should not. The table has the
-# percentage that gets each flag. Flowers are easy strangers: an unknown bird is harder to tell.
+# To measure the other [flags](../book/manual/photos.md#flags), we give the `birds` head test photos
+# of its own species, which it should pass, and of flowers, which it should not. Flowers are easy
+# strangers: an unknown bird is harder to tell.
 
 # %% tags=["remove-input"]
 flagged = packaged.flagged().rename(index={"cub": "held-out birds"})
 flagged.index = [f"{count} {name}" for name, count in flagged.pop("photos").items()]
-show(flagged.T.rename_axis("flag"))
+show(flagged.T.rename_axis("flag"), "The percentage of the photos that gets each flag.")

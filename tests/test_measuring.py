@@ -225,7 +225,9 @@ def test_coco_fits_a_turned_photo_as_torchvision_opens_it(run, kind):
     dataset = CocoDetection("in", "out/coco.json")
     assert len(dataset) == len(list(Path("in").iterdir()))
     for photo, (annotation,) in dataset:
-        assert (dataset.coco.annToMask(annotation) == (np.asarray(photo)[..., 0] > 190)).mean() > 0.99
+        assert (
+            dataset.coco.annToMask(annotation) == (np.asarray(photo)[..., 0] > 190)
+        ).mean() > 0.99
 
 
 @pytest.mark.parametrize("refine", [False, True])
@@ -249,9 +251,7 @@ def test_missing_parts_and_strange_photos_are_flagged(run, photos):
 
     def flagged(kind, channels):
         maps = torch.eye(5)[channels].T[None, :, None]
-        return flags.flags(
-            model, kinds[kind].view(1, 64, 1, 1).expand(1, 64, 1, 4), maps, True
-        )
+        return flags.flags(model, kinds[kind].view(1, 64, 1, 1).expand(1, 64, 1, 4), maps, True)
 
     assert flagged(1, [0, 1, 2, 3]) == flagged(0, [0, 1, 2, 4]) == []
     assert flagged(0, [0, 4, 2, 3]) == ["missing parts"]

@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 
 import pdisco
-from helpers import ROOT, TINY, flags, same_weights, train
+from helpers import ROOT, TINY, same_weights, train
 from pdisco import PdiscoError
 from pdisco.book import figures
 from pdisco.cli import main
@@ -147,7 +147,8 @@ def test_the_agreement_of_a_comparison_is_between_its_seeds(photos):
     table = pdisco.compare({"a": {}}, 2, dataset=photos, prototype_start="random", **TINY)
     test = figures.spread(pdisco.data.load(photos).test, 48)
     maps = [
-        figures.look(pdisco.load(f), [s.open() for s in test]).maps for f in Path("runs").glob("*seed*")
+        figures.look(pdisco.load(f), [s.open() for s in test]).maps
+        for f in Path("runs").glob("*seed*")
     ]
     (found,) = table.query("metric == 'agreement'")["mean"]
     assert found == pytest.approx(matching.agreement(*maps), abs=1)

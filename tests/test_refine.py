@@ -53,7 +53,11 @@ class RedSam(BoxSam):
 
     def answer(self, encoded, box=(), points=()):
         regions = ndimage.label(np.asarray(encoded.resize((128, 128)))[..., 0] > 135)[0]
-        inside = regions[box[1] : box[3], box[0] : box[2]] if box else regions[points[0][1], [points[0][0]]]
+        inside = (
+            regions[box[1] : box[3], box[0] : box[2]]
+            if box
+            else regions[points[0][1], [points[0][0]]]
+        )
         chosen = np.bincount(np.append(inside[inside > 0], 999)).argmax()
         return np.stack([np.where(regions == chosen, 9.0, -9.0)] * 3)
 
