@@ -440,7 +440,7 @@ def test_an_earlier_releases_results_take_only_their_own_model(release, run):
 def test_an_earlier_releases_photo_is_known_by_its_thumbnail(release):
     Path("photos").rename("moved")
     Image.open("moved/blue/0.png").rotate(180).save("moved/blue/0.png")
-    assert pdisco.measure("out", photos="moved").done == 2
+    assert [pdisco.measure("out", photos="moved").done for _ in range(2)] == [2, 2]
     assert table("predictions")["flags"].str.contains("photo missing").tolist() == [1, 0, 0]
 
 

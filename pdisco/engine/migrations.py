@@ -10,7 +10,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from PIL import Image
 
@@ -111,7 +110,7 @@ def is_our_comparison(table: Path) -> bool:
     return table.with_suffix(".png").exists() and bool(re.match(columns, table.read_bytes()))
 
 
-_HIDDEN_RECORD = "masks/.record.json"
+_HIDDEN_RECORD, _STAND_IN = "masks/.record.json", "thumbnail:"
 
 
 def results(out: Path) -> dict[str, Any] | None:
@@ -145,7 +144,7 @@ def results(out: Path) -> dict[str, Any] | None:
         label, confidence = photo["best"] or (None, None)
         photos[name] = {
             "path": relative(next(filter(Path.is_file, places), places[0]), out),
-            "digest": "",
+            "digest": _stand_in_digest(out / "thumbnails" / f"{name}.jpg"),
             "folder_class": photo["folder_class"],
             "trained_on": photo["trained_on"],
             "label": label,
@@ -243,17 +242,28 @@ def _digest_if_unchanged(
     return masks.digest(labels) if now == then and row.get("edited") != "True" else ""
 
 
-def is_the_photo(path: Path, thumbnail: Path) -> bool:
-    """Photos once had no digest in the results. A thumbnail shows the photo in its left half."""
+def _stand_in_digest(thumbnail: Path) -> str:
+    """Photos once had no digest. Until one is seen again, it is known by its thumbnail's left half."""
     if not thumbnail.exists():
-        return True
+        return _STAND_IN
+    pair = open_photo(thumbnail)
+    return _STAND_IN + _shrunk(pair.crop((0, 0, pair.width // 2, pair.height))).hex()
+
+
+def _shrunk(photo: Image.Image) -> bytes:
+    return photo.resize((8, 8), Image.Resampling.BOX).tobytes()
+
+
+def photo_digest(stored: str, path: Path) -> str:
+    """A photo's digest in a record. A stand-in gives way to that of a file that looks the same."""
+    if not stored.startswith(_STAND_IN):
+        return stored
     try:
-        photo, pair = open_photo(path), open_photo(thumbnail)
+        then, now = bytes.fromhex(stored.removeprefix(_STAND_IN)), _shrunk(open_photo(path))
     except BadPhoto:
-        return False
-    then = pair.crop((0, 0, pair.width // 2, pair.height))
-    small = [np.asarray(x.resize((24, 24), Image.Resampling.BOX), float) for x in (photo, then)]
-    return bool(np.abs(small[0] - small[1]).mean() < 4)
+        return stored
+    is_alike = all(abs(a - b) < 16 for a, b in zip(then, now, strict=False))
+    return files.file_digest(path) if is_alike else stored
 
 
 def tidy_results(out: Path) -> None:

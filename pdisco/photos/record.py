@@ -46,7 +46,7 @@ class Measurement(BaseModel):
 
 
 class Photo(BaseModel):
-    """One photo, and the model's verdict on it. A digest that is not known is empty."""
+    """One photo, and the model's verdict on it."""
 
     path: str = Field(alias="path")  # From the results folder.
     digest: str = Field(alias="digest")
@@ -65,7 +65,10 @@ class Photo(BaseModel):
 
 
 class Model(BaseModel):
-    """The model that made the masks. Names are looked for in `run` while it has these weights."""
+    """The model that made the masks. A digest that is not known is empty.
+
+    Names are looked for in the folder `run`, as long as its weights have `weights_digest`.
+    """
 
     description: str = Field(alias="description")
     head_digest: str = Field(alias="head_digest")

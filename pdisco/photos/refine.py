@@ -33,6 +33,7 @@ EDGE_LEVEL = 0.3
 # The outline is in doubt if it and the maps lie over `FAR` apart on this share of its area.
 FAR, DOUBTFUL_SHARE = 1.25, 0.1
 
+OUTWARDS = np.array([-1, -1, 1, 1])  # For a box's left, top, right and bottom.
 Size = tuple[int, int]
 
 
@@ -66,12 +67,15 @@ def snap(photo: Image.Image, maps: np.ndarray, size: Size) -> np.ndarray:
     """Maps (K+1, H, W) → labels of (width, height), by the colours alone. It needs no SAM."""
     if not on_the_object(maps).any():
         return np.zeros(size[::-1], np.uint8)
-    return _parts_within(_with_colours(photo, 0.1 * _log_odds(maps), maps), maps, size)
+    outline = _with_colours(photo, 0.1 * _log_odds(maps), maps)
+    for _ in range(3):  # Each round learns the object's colours well inside the last outline.
+        outline = _with_colours(photo, ndimage.gaussian_filter(outline, 6) - 0.8, maps)
+    return _parts_within(outline, maps, size)
 
 
 def _crop_box(maps: np.ndarray, size: Size) -> tuple[int, int, int, int]:
     """The object with a margin, as left, top, right and bottom in the pixels of a photo."""
-    corners = np.add(_box(on_the_object(maps)), CROP_MARGIN * np.array([-1, -1, 1, 1]))
+    corners = np.add(_box(on_the_object(maps)), CROP_MARGIN * OUTWARDS)
     left, top, right, bottom = (corners / np.tile(maps.shape[:0:-1], 2)).clip(0, 1)
     start = np.floor(np.multiply((left, top), size))
     end = np.ceil(np.multiply((right, bottom), size))
@@ -88,8 +92,9 @@ def _ask_sam(model: sam.Sam, crop: Image.Image, maps: np.ndarray, cell: np.ndarr
         if region.sum() < SMALLEST_REGION * regions[0].sum():
             break
         points = [_deepest(region & (parts == k), cell)[0] for k in np.unique(parts[region])]
-        # Points keep every part in, but one that falls on the maps' halo misleads SAM.
-        answers = np.vstack([ask(box=_box(region)), ask(box=_box(region), points=points)])
+        # A point on the maps' halo misleads SAM, and a tight box cuts a thin tail. So ask twice.
+        wider = (_box(region) + OUTWARDS / np.tile(cell[::-1], 2)).clip(0, sam.GRID).round()
+        answers = np.vstack([ask(box=_box(region)), ask(box=wider.tolist(), points=points)])
         overlap = _count(region & (answers > 0)) / _count(region | (answers > 0))
         weights = softmax(6 * np.log(overlap * _sharpness(answers) + 1e-6))
         evidence = np.maximum(evidence, np.tensordot(weights, answers, 1))

@@ -90,22 +90,23 @@ class Results:
         path = at or self.out / photo.path
         if not os.path.isfile(path) or not os.access(path, os.R_OK):
             return False
-        thumbnail = self.out / file_of("thumbnails", name, "jpg")
-        if not photo.digest and migrations.is_the_photo(path, thumbnail):
-            photo.digest = files.file_digest(path)
+        photo.digest = migrations.photo_digest(photo.digest, path)
         return files.file_digest(path) == photo.digest
 
     def find_moved(self, paths: list[Path]) -> None:
         """Note the new place of each photo that is among these files, under any name."""
-        free = {record.relative(path, self.out): path for path in paths}
         photos = self.record.photos
-        settled = {name for name in photos if photos[name].path in free and self.has_photo(name)}
-        for name in settled:
+        free = {record.relative(path, self.out): path for path in paths}
+        lost = [name for name in photos if not (photos[name].path in free and self.has_photo(name))]
+        for name in photos.keys() - lost:
             free.pop(photos[name].path, None)
-        for name in [name for name in photos if name not in settled]:
+        readable = [place for place in free if lost and os.access(free[place], os.R_OK)]
+        by_digest = {files.file_digest(free[place]): place for place in readable}
+        for name in lost:
             places = [place for place in free if f"/{place}".endswith(f"/{name}")]
-            if photos[name].digest and not self.has_photo(name):
-                places += free
+            # Under another name, a copy of a photo that is still in its place is a further photo.
+            if by_digest.get(photos[name].digest) in free and not self.has_photo(name):
+                places.append(by_digest[photos[name].digest])
             if place := next((p for p in places if self.has_photo(name, free[p])), None):
                 photos[name].path = place
                 del free[place]
