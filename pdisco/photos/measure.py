@@ -49,7 +49,8 @@ def part_colours(photo: Image.Image, labels: Image.Image, margin: float) -> dict
 def _commonest(pixels: np.ndarray) -> list[Colour]:
     """Up to two colours of pixels (N, 6) in sRGB and CIELAB. Each is that of a real pixel."""
     rest = np.random.default_rng(0).permutation(pixels)[:COLOUR_SAMPLES]
-    total, found = len(rest), []
+    total = len(rest)
+    found: list[Colour] = []
     while len(rest) and len(found) < 2:
         lab = rest[:, 3:]
         distances = cdist(lab[:200], lab)

@@ -2,6 +2,7 @@
 
 import io
 import json
+import logging
 from collections.abc import Sequence
 from contextlib import redirect_stderr
 from functools import cache
@@ -67,6 +68,9 @@ class Sam:
 @cache
 def load(device: torch.device) -> Sam:
     """Download SAM unless it is on disk, and put it on the device."""
+    hub = logging.getLogger("huggingface_hub")
+    level = hub.level
+    hub.setLevel(logging.ERROR)  # Without a network, it prints two lines for each retry.
     try:
         settings = hf_hub_download(NAME, "config.json")
         backbones.download(NAME, log.info)
@@ -76,4 +80,6 @@ def load(device: torch.device) -> Sam:
             f"Refining masks needs {NAME} (156 MB), which could not be downloaded "
             f"({type(error).__name__}). Without a network, give predict --no-refine."
         ) from error
+    finally:
+        hub.setLevel(level)
     return Sam(Path(settings).parent, device)
