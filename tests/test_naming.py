@@ -18,7 +18,7 @@ from pdisco import PdiscoError
 from pdisco.book import figures
 from pdisco.cli import main
 from pdisco.config import RECIPES
-from pdisco.engine import comparison, matching, weights
+from pdisco.engine import matching, weights
 
 
 @pytest.fixture
@@ -125,7 +125,6 @@ def test_the_manuals_path_runs(photos, monkeypatch, said):
     """Every command and Python block of it, in order, with a tiny backbone as the default."""
     page = (ROOT / "book" / "manual" / "photos.md").read_text("utf-8")
     monkeypatch.setitem(RECIPES, "fast", TINY)
-    monkeypatch.setattr(comparison, "SHOWN", 2)
     Path("photos").symlink_to(photos)
     for language, block in re.findall(r"```(bash|python)\n(.*?)```", page, re.DOTALL):
         if language == "python":

@@ -243,7 +243,7 @@ def _digest_if_unchanged(
 
 
 def _stand_in_digest(thumbnail: Path) -> str:
-    """Photos once had no digest. Until one is seen again, it is known by its thumbnail's left half."""
+    """Photos once had no digest. Until one is seen again, its thumbnail stands in for that."""
     if not thumbnail.exists():
         return _STAND_IN
     pair = open_photo(thumbnail)

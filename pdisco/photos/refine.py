@@ -94,7 +94,7 @@ def _ask_sam(model: sam.Sam, crop: Image.Image, maps: np.ndarray, cell: np.ndarr
         points = [_deepest(region & (parts == k), cell)[0] for k in np.unique(parts[region])]
         # A point on the maps' halo misleads SAM, and a tight box cuts a thin tail. So ask twice.
         wider = (_box(region) + OUTWARDS / np.tile(cell[::-1], 2)).clip(0, sam.GRID).round()
-        answers = np.vstack([ask(box=_box(region)), ask(box=wider.tolist(), points=points)])
+        answers = np.vstack([ask(box=_box(region)), ask(box=[*map(int, wider)], points=points)])
         overlap = _count(region & (answers > 0)) / _count(region | (answers > 0))
         weights = softmax(6 * np.log(overlap * _sharpness(answers) + 1e-6))
         evidence = np.maximum(evidence, np.tensordot(weights, answers, 1))
