@@ -43,7 +43,7 @@ def contents():
 
 
 def table(name="parts", folder="out"):
-    return pd.read_csv(Path(folder, f"{name}.csv"), converters={"flags": str})
+    return pd.read_csv(Path(folder, f"{name}.csv"), dtype={"flags": str}).fillna({"flags": ""})
 
 
 def pixels_of(mask="0.png.png"):
