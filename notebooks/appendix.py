@@ -138,11 +138,13 @@ Contrary to the paper, top-1 *rises* without the modulation, by {top1["modulatio
 
 # %% tags=["remove-input"]
 masks = outlines.table()
-iou = masks.xs("IoU", level="score")
+iou, doubtful = masks.xs("IoU", level="score"), masks.refined["birds", "doubtful outline"]
 tell(f"""**Refining raises the overlap with the true mask (IoU) from {iou.plain["flowers"]:.0f}% to
 {iou.refined["flowers"]:.0f}% on flowers, and from {iou.plain["critters"]:.0f}% to
 {iou.refined["critters"]:.0f}% on critters.** We have no true masks of birds, so those are scored by
-their boxes and keypoints. A keypoint is on the mask if it lies within {outlines.NEAR} pixels.""")
+their boxes and keypoints. A keypoint is on the mask if it lies within {outlines.NEAR} pixels.
+The flag `doubtful outline` goes to {doubtful:.0f}% of the birds.""")
+masks = masks.drop("doubtful outline", level="score")
 show(masks, "The packaged heads on whole test photos. In percent, as the mean over the photos.")
 
 # %% [markdown]

@@ -177,6 +177,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         less = ", without --overwrite" if arguments.get("overwrite") else ""
         after = f" A run resumes with the same command{less}." * (command in ("train", "compare"))
-        after += " The same command goes on from here." * (command in ("predict", "measure"))
+        after += f" The same command goes on from here{less}." * (command == "predict")
         print(f"pdisco: Stopped.{after}", file=sys.stderr)
         return 130

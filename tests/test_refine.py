@@ -11,6 +11,7 @@ from PIL import Image, ImageDraw
 from scipy import ndimage
 
 import pdisco
+from experiments import outlines
 from helpers import BoxSam, picture
 from pdisco import PdiscoError
 from pdisco.cli import main
@@ -169,3 +170,10 @@ def test_refined_keypoints_are_read_at_their_own_pixel(run, monkeypatch):
     points = [[(50, 5, 1), (40, 20, 1), (30, 10, 1), (5, 50, 1)]] * 5
     dataset = pdisco.data.Dataset.from_photos(paths, keypoints=points)
     assert pdisco.evaluate(run, dataset, refine=True)["refined_keypoints_on_parts"] == 75
+
+
+def test_the_recorded_outlines_are_as_good_as_the_book_says():
+    scores = outlines.table()
+    assert scores.refined["flowers", "IoU"] >= max(82, scores.plain["flowers", "IoU"] + 5)
+    assert scores.refined["critters", "IoU"] >= 89
+    assert min(scores.refined["birds", f"{end} on the mask"] for end in ("beak", "tail")) >= 95
