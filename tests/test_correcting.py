@@ -437,6 +437,15 @@ def test_an_earlier_releases_results_take_only_their_own_model(release, run):
     assert (len(table("predictions")), table("predictions").edited.sum()) == (12, 1)
 
 
+def test_old_tables_that_no_longer_tell_the_parts_are_refused():
+    table = Path(shutil.copytree(STORED / "2d1af1a/results", "out"), "parts.csv")
+    whole = pd.read_csv(table)
+    for text in (whole.query("part == 2").to_csv(), whole.to_csv(sep=";", decimal=",")):
+        table.write_text(text)
+        with pytest.raises(PdiscoError, match="is the only record"):
+            pdisco.measure("out")
+
+
 def test_an_earlier_releases_photo_is_known_by_its_thumbnail(release):
     Path("photos").rename("moved")
     Image.open("moved/blue/0.png").rotate(180).save("moved/blue/0.png")

@@ -178,6 +178,11 @@ def _record_from_tables(out: Path, page: str) -> dict[str, Any]:
         for part in _read_table(out / "parts.csv", needed).to_dict("records"):
             by_mask.setdefault(part["mask"], []).append(part)
             label_of[part["name"]] = int(part["part"])
+        if lacking := set(columns) - {part["name"] for rows in by_mask.values() for part in rows}:
+            raise PdiscoError(
+                f"{out / 'parts.csv'} has no row of {min(lacking)}, and is the only record of that "
+                "part's number and votes. Put the whole table back."
+            )
     about = re.search(r"<p>(.*?: (\d+) parts on .*?)</p>", page)
     count = max([int(about[2]) if about else 0, *label_of.values()])
     names = {name: [k] for name, k in label_of.items() if name != f"part{k}"}
