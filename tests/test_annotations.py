@@ -161,4 +161,5 @@ def test_the_table_reads_a_folder_as_training_does(run, folders):
     dataset = data.load("set")
     pdisco.predict(run, Path("set").resolve(), "out")
     found = pd.read_csv("out/parts.csv").groupby("path").folder_class.first().to_dict()
-    assert found == {str(s.path): dataset.classes[s.label] for s in dataset.train + dataset.test}
+    found = {Path("out", path).resolve(): name for path, name in found.items()}
+    assert found == {s.path: dataset.classes[s.label] for s in dataset.train + dataset.test}
