@@ -145,7 +145,11 @@ tell(f"""**Refining raises the overlap with the true mask (IoU) from {iou.plain[
 their boxes and keypoints. A keypoint is on the mask if it lies within {outlines.NEAR} pixels.
 The flag `doubtful outline` goes to {doubtful:.0f}% of the birds.""")
 masks = masks.drop("doubtful outline", level="score")
-show(masks, "The packaged heads on whole test photos. In percent, as the mean over the photos.")
+show(
+    masks,
+    "Whole test photos. The packaged heads: recipe fast, ViT-S, seed 0; K = 4, or 8 on birds. "
+    "In percent, as the mean over the photos.",
+)
 
 # %% [markdown]
 # A plain mask is wider than the bird, so it seldom misses a keypoint. A refined one can lose a tail
@@ -158,4 +162,7 @@ show(masks, "The packaged heads on whole test photos. In percent, as the mean ov
 # %% tags=["remove-input"]
 flagged = packaged.flagged().rename(index={"cub": "held-out birds"})
 flagged.index = [f"{count} {name}" for name, count in flagged.pop("photos").items()]
-show(flagged.T.rename_axis("flag"), "The percentage of the photos that gets each flag.")
+show(
+    flagged.T.rename_axis("flag"),
+    "The same head of birds. The percentage of photos with each flag.",
+)

@@ -21,9 +21,8 @@
 # - **Show one part's soft map** and raise the **temperature**, which divides the logits, to see
 #   where that part comes second.
 # - **Draw Gumbel noise** to see the maps as training does.
-# - **Refine the outlines** to move them to the photo's own edges, as
-#   [`predict`](../book/manual/photos.md) does. That is our addition, not the paper's.
-#   It ignores temperature and noise.
+# - **Refine the outlines** to move them to where the photo's colours change. That is our addition,
+#   not the paper's. It ignores temperature and noise.
 # - **Untick a part** to take its vote away, and watch the classes change. The votes are those of
 #   the model as it is: temperature and noise change only the picture and the probe.
 #

@@ -143,6 +143,23 @@ def test_saving_a_chapter_in_the_lab_leaves_its_script_alone(tmp_path):
     assert Path("explore.py").read_text() == (ROOT / "notebooks" / "explore.py").read_text()
 
 
+def test_stop_during_an_upload_leaves_later_photos_their_own_parts(run, monkeypatch):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    stopped, unbroken = (pdisco.explore(run.folder, picture()) for _ in range(2))
+    monkeypatch.setattr(stopped, "send", (sent := []).append)
+    picture("blue", 1).save("blue.png")
+    content = Path("blue.png").read_bytes()
+    with monkeypatch.context() as patched:
+        patched.setattr(Reading, "of", stop)
+        stopped._receive(None, {"upload": "blue.png", "start": 0, "size": len(content)}, [content])
+    assert sent[-1] == {"status": "Stopped, so blue.png was not opened."}
+    for explorer in (stopped, unbroken):
+        explorer.add_photo(picture("yellow", 2), "yellow")
+    assert stopped.data == unbroken.data
+
+
 def test_features_are_computed_once_a_photo(run):
     model, calls = pdisco.load(run.folder), []
     model.backbone.register_forward_hook(lambda *_: calls.append(1))

@@ -186,7 +186,7 @@ def test_a_run_takes_the_plain_loop_at_rates_that_scale_and_halve(photos, monkey
 def test_a_named_data_set_loads_nothing_of_the_photo_application():
     script = f"""import sys, pdisco
 pdisco.train(**{TINY | {"epochs": 1}})
-print([m for m in sys.modules if m.startswith(("pdisco.photos", "imagecodecs", "pi_heif"))])
+print([m for m in sys.modules if m.startswith(("pdisco.photos", "imagecodecs", "pillow_heif", "transformers"))])
 assert pdisco.data.Dataset and pdisco.losses.entropy and not hasattr(pdisco, "views")"""
     done = call(sys.executable, "-c", script)
     assert (done.returncode, done.stdout) == (0, "[]\n"), done.stderr

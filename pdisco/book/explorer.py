@@ -58,6 +58,40 @@ class Reading(NamedTuple):
         return cls(logits[0].cpu(), votes[0].cpu(), found)
 
 
+class _Photo:
+    """A photo in the explorer, with its features under each backbone and size so far."""
+
+    def __init__(self, image: Image.Image) -> None:
+        self.image = to_rgb(image)
+        self.image.thumbnail((KEPT_SIDE, KEPT_SIDE))
+        self.features: dict[tuple[str, int], torch.Tensor] = {}
+
+    def read(self, model: PDiscoFormer) -> Reading:
+        key = model.backbone.fingerprint, model.image_size
+        if key not in self.features:
+            self.features[key] = of_whole_photo(model, self.image, model.image_size)
+        return Reading.of(model, self.features[key].to(model.head.prototypes))
+
+    def address(self) -> str:
+        shown = self.image.copy()
+        shown.thumbnail((SHOWN_SIDE, SHOWN_SIDE))
+        return _address(shown, "jpeg")
+
+    def result(self, reading: Reading) -> dict[str, Any]:
+        """What the page needs of a model's reading of this photo."""
+        maps, logits = reading.logits.softmax(0).numpy(), reading.logits.permute(1, 2, 0).numpy()
+        scale = SHOWN_SIDE / max(self.image.size)
+        size = math.ceil(self.image.width * scale), math.ceil(self.image.height * scale)
+        return {
+            "refined": _address(Image.fromarray(refine.snap(self.image, maps, size)), "png"),
+            "flags": reading.flags,
+            "rows": logits.shape[0],
+            "columns": logits.shape[1],
+            "logits": base64.b64encode(logits.astype("<f4").tobytes()).decode(),
+            "votes": reading.votes.double().round(decimals=3).tolist(),
+        }
+
+
 class Explorer(anywidget.AnyWidget):
     """A widget in a live notebook, and the same view as self-contained HTML everywhere else.
 
@@ -74,15 +108,14 @@ class Explorer(anywidget.AnyWidget):
         self.data = self.data | {"three_abreast": three_abreast}
         self._models: list[Source] = []
         self._identities: list[str] = []
-        self._photos: list[Image.Image] = []
-        self._features: dict[tuple[int, str, int], torch.Tensor] = {}
+        self._photos: list[_Photo] = []
         self._upload = bytearray()
         self.runs = finished_runs()
         self.on_msg(self._receive)
 
     def add_model(self, source: Source, name: str) -> None:
         model = weights.load(source)
-        readings = [self._read(model, photo) for photo in range(len(self._photos))]
+        readings = [photo.read(model) for photo in self._photos]
         self._add(name, model.classes, names_of(model), readings)
         self._models.append(model)
         self._identities.append(_identity(model))
@@ -101,51 +134,24 @@ class Explorer(anywidget.AnyWidget):
         name = _unused(name, [about["name"] for about in self.data["models"]])
         models = [*self.data["models"], {"name": name, "classes": classes} | _about(names)]
         photos = [
-            photo | {"results": [*photo["results"], self._result(readings[i], i)]}
+            photo | {"results": [*photo["results"], self._photos[i].result(readings[i])]}
             for i, photo in enumerate(self.data["photos"])
         ]
         self.data = self.data | {"models": models, "photos": photos}
 
-    def add_photo(self, photo: Image.Image, name: str) -> None:
+    def add_photo(self, image: Image.Image, name: str) -> None:
+        """Nothing is kept until all is computed, so that Stop leaves the explorer as it was."""
         models = [weights.load(source) for source in self._models]
         self._models = [*models]
-        mention(name, photo.info)
-        photo = to_rgb(photo)
-        photo.thumbnail((KEPT_SIDE, KEPT_SIDE))
-        self._photos.append(photo.copy())
-        photo.thumbnail((SHOWN_SIDE, SHOWN_SIDE))
-        taken = [entry["name"] for entry in self.data["photos"]]
+        mention(name, image.info)
+        photo, taken = _Photo(image), [entry["name"] for entry in self.data["photos"]]
         entry = {
             "name": _unused(name.encode(errors="replace").decode(), taken),
-            "source": _address(photo, "jpeg"),
-            "results": [
-                self._result(self._read(model, len(taken)), len(taken)) for model in models
-            ],
+            "source": photo.address(),
+            "results": [photo.result(photo.read(model)) for model in models],
         }
+        self._photos.append(photo)
         self.data = self.data | {"photos": [*self.data["photos"], entry]}
-
-    def _read(self, model: PDiscoFormer, photo: int) -> Reading:
-        key = (photo, model.backbone.fingerprint, model.image_size)
-        if key not in self._features:
-            self._features[key] = of_whole_photo(model, self._photos[photo], model.image_size)
-        return Reading.of(model, self._features[key].to(model.head.prototypes))
-
-    def _result(self, reading: Reading, photo: int) -> dict[str, Any]:
-        maps, logits = reading.logits.softmax(0).numpy(), reading.logits.permute(1, 2, 0).numpy()
-        refined = refine.snap(self._photos[photo], maps, self._shown_size(photo))
-        return {
-            "refined": _address(Image.fromarray(refined), "png"),
-            "flags": reading.flags,
-            "rows": logits.shape[0],
-            "columns": logits.shape[1],
-            "logits": base64.b64encode(logits.astype("<f4").tobytes()).decode(),
-            "votes": reading.votes.double().round(decimals=3).tolist(),
-        }
-
-    def _shown_size(self, photo: int) -> tuple[int, int]:
-        width, height = self._photos[photo].size
-        scale = SHOWN_SIDE / max(width, height)
-        return math.ceil(width * scale), math.ceil(height * scale)
 
     def _receive(self, _: Any, message: dict[str, Any], buffers: list[memoryview]) -> None:
         self.send({"heard": True})
@@ -168,6 +174,8 @@ class Explorer(anywidget.AnyWidget):
                     self.send({"status": "", "show": self._open(name)})
         except PdiscoError as error:
             self.send({"status": str(error)})
+        except KeyboardInterrupt:
+            self.send({"status": f"Stopped, so {name} was not opened."})
         except Exception as error:  # A widget's errors show nowhere else.
             self.send({"status": f"{name} could not be opened: {error!r}"})
 

@@ -14,7 +14,6 @@ from pdisco.data import images, masks
 if TYPE_CHECKING:
     from pdisco.data.samples import Dataset, Sample
 
-# What `str` makes of an empty cell.
 _FOR_STORED = 'If they refer to the stored pixels, give annotations="stored" to from_photos.'
 
 

@@ -41,7 +41,7 @@ def confusion_as_csv(counts: Mapping[tuple[int, int], int], classes: Sequence[st
 def table(metrics: dict[str, Any], titles: Sequence[str]) -> pd.DataFrame:
     """A row a part: its `accuracy`, and Wilson's 95% interval from `low` to `high`, in percent.
 
-    It is empty where the metrics have none: with no classes, or in a run of the first release.
+    It is empty where the metrics have none: such as for photos with no classes.
     """
     photos, rows = metrics["n_test"], {}
     for title, accuracy in zip(titles, metrics["parts"].get("accuracy", ()), strict=False):

@@ -113,7 +113,7 @@ def _photos_to_score(config: Config, whole: bool) -> tuple[Dataset, str]:
     else:
         dataset = data.load(config.dataset, config.data_dir, to_score=True)
     if not dataset.train:
-        log.info(f"Scoring all {len(dataset.test)} photos of {dataset.name}.")
+        log.info(f"{dataset.name} has {len(dataset.test)} photos to score.")
         return dataset, "test"
     scored = len(dataset.splits(config.split)[1])
     total = len({sample.path for sample in dataset.train + dataset.val + dataset.test})
