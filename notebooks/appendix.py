@@ -86,12 +86,13 @@ figures.show(
 
 # %% [markdown]
 # The paper holds that a CNN, whose features are not grouped by meaning, does need concentration.
-# **A frozen ResNet-50 does not bear that out**: there too, concentration has the lowest IoU. This
-# tests its features and not what it could learn, and we did not tune the weights for it.
+# **A frozen ResNet-50 does not bear that out.** Under either prior its parts all but vanish, and
+# under concentration none is left. This tests its features and not what it could learn, and the
+# weights are not tuned for it.
 
 # %% tags=["remove-input"]
 show(
-    summary(records.table(plan.resnet()), ["prior"], ["foreground_iou", "top1"]),
+    summary(records.table(plan.resnet()), ["prior"], ["foreground_iou", "covered", "top1"]),
     f"Flowers. {setting(plan.resnet())}",
 )
 

@@ -23,10 +23,11 @@ class ClippedAdam(torch.optim.AdamW):
         super().__init__(groups, weight_decay=weight_decay)
         self.clip_norm = clip_norm
         self.trained = [parameter for group in groups for parameter in group["params"]]
+        # A hook, as PyTorch would run any other hooks twice around an overridden `step`.
+        self.register_step_pre_hook(self.clip)
 
-    def step(self, closure: Any = None) -> Any:
+    def clip(self, *_: Any) -> None:
         torch.nn.utils.clip_grad_norm_(self.trained, self.clip_norm)
-        return super().step(closure)
 
 
 def make_optimiser(model: PDiscoFormer, config: Config) -> ClippedAdam:

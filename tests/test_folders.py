@@ -169,7 +169,7 @@ def test_evaluate_says_which_photos_it_scores_and_can_score_all(run, capfd):
     assert "--split all" in message
     whole, message = evaluate("unseen", "--split", "all")
     assert (whole["n_test"], "top1" in whole) == (15, True)
-    assert "Scoring all 15 photos" in message
+    assert "has 15 photos to score" in message
     shutil.copytree("unseen", "given/test")
     given = evaluate("given")[0]
     assert given["n_test"] + given["n_trained_on"] == 15 > given["n_test"]

@@ -110,7 +110,7 @@ def test_a_step_never_waits_for_the_device(monkeypatch):
     monkeypatch.setattr(torch.amp, "GradScaler", lambda *_, **__: None)
     config = Config(recipe="paper", anchor_weight=1, photo_presence_weight=1, **TINY)
     model = restarts.build_model(config, ["a", "b"], pdisco.backbone("random/tiny")).to("meta")
-    candidate = restarts.Candidate(model, config, split=torch.zeros(2, 64))
+    candidate = restarts.Candidate(model, config, object_split=torch.zeros(2, 64))
     x, t = torch.empty(4, 3, 56, 56, device="meta"), torch.empty(4, 3, 3, device="meta")
     labels = torch.empty(4, dtype=torch.long, device="meta")
     with Transfers() as transfers:

@@ -43,7 +43,7 @@ def test_whatever_is_saved_loads_with_the_same_outputs(seed):
     pdisco.save(model, "mine.safetensors")
     again, images = pdisco.load("mine.safetensors", backbone=own), torch.randn(2, 3, 56, 56)
     torch.testing.assert_close(again(images), model(images))
-    for name in ("classes", "part_names", "bfloat16", "recipe"):
+    for name in ("classes", "part_names", "in_bfloat16", "recipe"):
         assert getattr(again, name) == getattr(model, name)
     assert again.head.gumbel == head.gumbel
 

@@ -49,6 +49,7 @@ def test_training_learns_the_classes(photos):
 
 
 def test_a_seed_fixes_the_result(photos, run):
+    torch.optim.Adam([torch.zeros(1)])  # The first one of a process wraps `step` in its hooks.
     again, other = train(photos), train(photos, seed=1)
     assert same_weights(run.folder, again.folder)
     assert again.metrics == run.metrics
@@ -186,7 +187,8 @@ def test_a_run_takes_the_plain_loop_at_rates_that_scale_and_halve(photos, monkey
 def test_a_named_data_set_loads_nothing_of_the_photo_application():
     script = f"""import sys, pdisco
 pdisco.train(**{TINY | {"epochs": 1}})
-print([m for m in sys.modules if m.startswith(("pdisco.photos", "imagecodecs", "pillow_heif", "transformers"))])
+heavy = "pdisco.photos", "imagecodecs", "pillow_heif", "transformers"
+print([m for m in sys.modules if m.startswith(heavy)])
 assert pdisco.data.Dataset and pdisco.losses.entropy and not hasattr(pdisco, "views")"""
     done = call(sys.executable, "-c", script)
     assert (done.returncode, done.stdout) == (0, "[]\n"), done.stderr

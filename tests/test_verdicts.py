@@ -181,10 +181,8 @@ def test_on_what_it_depends_on():
 
 
 def test_on_the_resnet():
-    assert (
-        records.table(plan.resnet()).groupby("prior").foreground_iou.mean().idxmin()
-        == CONCENTRATION
-    )
+    covered = records.table(plan.resnet()).groupby("prior").covered.mean()
+    assert covered[CONCENTRATION] < 0.1 < covered[TV] < 5 < covered[NONE]
 
 
 def test_on_leaving_one_thing_out():
