@@ -56,7 +56,13 @@ def with_published(figure: Figure, scores: pd.Series) -> Figure:
     axes = figure.axes[0]
     lines = [label.get_text() for label in axes.get_yticklabels()]
     axes.scatter(
-        scores[lines], range(len(lines)), 60, COLOURS[6], marker="*", label="paper", zorder=4
+        scores.reindex(lines),
+        range(len(lines)),
+        60,
+        COLOURS[6],
+        marker="*",
+        label="paper",
+        zorder=4,
     )
     return _with_legend_below(figure)
 

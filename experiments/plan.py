@@ -63,7 +63,7 @@ KMEANS, SMALL_KMEANS = "k-means on ViT-B", "k-means on ViT-S"
 UNTRAINED = {"prototype_start": "kmeans", "epochs": 0} | WITHOUT_OURS
 # The costly runs of `fast` on birds were made with these, and have not been repeated.
 BEFORE_THE_AXES = {"position_axes": 0, "photo_presence_weight": 3, "prototype_start": "split"}
-BEFORE_THE_AXES |= {"starts": 3, "start_patches": 10_000}
+BEFORE_THE_AXES |= {"starts": 3, "start_patches": 10_000, "equivariance_weight": 3}
 
 # The paper's setting.
 FLOWERS: Settings = {"dataset": "flowers", "recipe": "frozen"}

@@ -145,6 +145,7 @@ show(summary(frame.table(), ["case"], MIRRORED), f"Flowers. {setting(plan.frame(
 cost = paired(records.table(plan.axes_on_birds()), "case", plan.WITHOUT_AXES, ["birds"])
 changes = cost.groupby("birds", sort=False).nmi.agg(signed)
 tell(f"""Turning the photos upside down shows that the fault has not just moved to top and bottom.
+With the axes alone it can, so on Flowers `fast` also doubles the weight of equivariance.
 
 *Two seeds agree* is the share of the foreground on which they find the same part. It is low, as a
 flower can be divided in several ways and the losses have no favourite. So your own photos start

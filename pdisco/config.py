@@ -49,7 +49,8 @@ RECIPES: dict[str, dict[str, Any]] = {
     "frozen": PAPER | {"freeze_backbone": True, "pairs": 1},
     "paper": PAPER,
 }
-# What the data set changes: the named ones with birds, and any photos of a user's own.
+# What the data set changes. On flowers, a lighter equivariance can leave a top and a bottom part.
+FOR_FLOWERS = {"fast": {"equivariance_weight": 6.0}}
 FOR_OWN_PHOTOS = {
     "fast": {
         "prototype_start": "kmeans",
@@ -295,6 +296,8 @@ def _defaults(recipe: str, dataset: str) -> dict[str, Any]:
     recipe = recipe if recipe in RECIPES else "fast"
     if dataset not in DATASETS:
         return RECIPES[recipe] | FOR_OWN_PHOTOS.get(recipe, {})
+    if dataset == "flowers":
+        return RECIPES[recipe] | FOR_FLOWERS.get(recipe, {})
     return RECIPES[recipe] | (FOR_BIRDS[recipe] if dataset in BIRDS else {})
 
 

@@ -148,7 +148,7 @@ def test_wandb_gets_them_too(photos, monkeypatch, tmp_path):
     assert done.returncode == 0, done.stderr
     (log,) = Path("r/logs/wandb").glob("offline-run-*/*.wandb")
     assert b"background_presence" in log.read_bytes()
-    assert list(log.parent.rglob("parts_3_*.png"))
+    assert list(log.parent.rglob("parts_2_*.png"))
 
 
 def test_compare_pairs_the_seeds_and_skips_what_is_done(photos, monkeypatch):

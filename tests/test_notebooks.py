@@ -98,7 +98,7 @@ def test_each_pair_is_in_step(name):
 @pytest.mark.parametrize("name", [name for name in NAMES if name not in ("train", *METHOD)])
 def test_each_chapter_runs_without_data_sets_or_the_hub(name, monkeypatch):
     notebook = execute(name, monkeypatch, **TINY_HEADS.get(name, {}))
-    assert "<img" in shown(notebook) or "pdisco-explorer" in shown(notebook)
+    assert re.search("<img|pdisco-explorer|image/png", str(outputs(notebook)))
     assert not [o.text for o in outputs(notebook) if o.get("name") == "stderr"]
 
 

@@ -65,13 +65,13 @@ def test_a_killed_extraction_keeps_what_it_finished(empty_cache, tmp_path, said)
     process.communicate()
     kept = len(cached())
     pdisco.train(figures=False, **settings)
-    assert f"Features of {2 * 72 + 18 - kept} views" in said()
+    assert f"Features of {2 * 72 + 2 * 18 - kept} views" in said()
 
 
 def test_two_runs_fill_one_cache_at_once(photos, empty_cache):
     processes = [start(dataset=photos, out=out, **TINY) for out in "ab"]
     assert [(p.communicate(timeout=PATIENCE), p.returncode)[1] for p in processes] == [0, 0]
-    assert len(list(empty_cache.glob("features/*/*"))) == 2 * 24 + 6
+    assert len(list(empty_cache.glob("features/*/*"))) == 2 * 24 + 2 * 6
     assert same_weights("a", "b")
 
 

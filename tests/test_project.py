@@ -176,12 +176,14 @@ def test_with_an_address_a_chapter_sets_itself_up_in_a_fresh_environment(unpacke
         return result.stdout
 
     settings = unpacked / "pyproject.toml"
-    address = f'Repository = "{unpacked.as_uri()}"'
-    settings.write_text(re.sub("# Repository.*", address, settings.read_text("utf-8")), "utf-8")
+    address = f"file://localhost{unpacked}"
+    settings.write_text(
+        re.sub("# Repository.*", f'Repository = "{address}"', settings.read_text("utf-8")), "utf-8"
+    )
     for _ in range(2):
         succeed(sys.executable, "-m", "book.generated", cwd=unpacked)
     for page in ("README.md", "notebooks/intro.py"):
-        assert (unpacked / page).read_text("utf-8").count(f"git clone {unpacked.as_uri()}") == 1
+        assert (unpacked / page).read_text("utf-8").count(f"git clone {address}") == 1
     who = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
     for command in (["init"], ["add", "."], [*who, "commit", "-m", "Test"]):
         succeed("git", "-C", unpacked, *command)
