@@ -61,7 +61,7 @@ def findings() -> dict[str, str]:
         "anchor": "**Runs fail because no loss says where the object ends.** We add one that does, "
         f"the *anchor*, and the worst of the same runs then has {after.min():.0f}%. It copies the "
         "outline from a clustering of the backbone's features, so that score does not test the "
-        "paper's method. `fast` has it too.",
+        "paper's method. Our default training has it too.",
     }
 
 

@@ -113,7 +113,7 @@ without a prior in all five seeds. So here the weight matters more than the choi
 # %% tags=["remove-input"]
 figures.show(
     gallery.draw("critters"),
-    "Four parts, under seed 0 of each prior.",
+    "Four parts, under seed 0 of each prior. The last photo is total variation's worst.",
     alt="Total variation gives both wings one colour and finds the tail. Concentration finds only "
     "the tail. Without a prior, one part covers head, body and wings.",
 )
@@ -150,8 +150,9 @@ show(
     + setting(plan.priors_on_birds()),
 )
 shares = background.read()[TV]
-tell(f"""**Concentration splits the wings, but it stays on the bird and classifies better**, which
-goes against the paper. Total variation keeps the wings together no more often than no prior. Two
+tell(f"""**Concentration splits the wings, as the paper says. Contrary to the paper, it stays on the
+bird and classifies better.**
+Total variation keeps the wings together no more often than no prior. Two
 priors have only one seed here, but [three seeds of a shorter
 training](appendix.ipynb#a-shorter-training-on-birds) agree with this order of the two priors.
 

@@ -123,7 +123,7 @@ figures.show(
     "their side of the picture. After it, they move with the petals. The photo is by "
     "danielbuechele, CC BY 2.0.",
     alt="Before, the left and the right petals have two colours that do not swap in the mirror "
-    "image. After, the second picture is the mirror image of the first.",
+    "image. After, the colours are rings around the heart, the same in both.",
 )
 
 # %% [markdown]
@@ -147,8 +147,8 @@ changes = cost.groupby("birds", sort=False).nmi.agg(signed)
 tell(f"""Turning the photos upside down shows that the fault has not just moved to top and bottom.
 With the axes alone it can, so on Flowers `fast` also doubles the weight of equivariance.
 
-*Two seeds agree* is the share of the foreground on which they find the same part. It is low, as a
-flower can be divided in several ways and the losses have no favourite. So your own photos start
+*Two seeds agree* is the share of the foreground on which they find the same part. It is only moderate,
+as a flower can be divided in several ways and the losses have no favourite. So your own photos start
 from k-means, which is steadier but leaves the losses less to do. The last row is such a folder, of
 120 flowers.
 

@@ -38,8 +38,8 @@ TV, CONCENTRATION, NONE = plan.PRIORS.values()
 gpu = records.table(plan.on_a_gpu())
 show(
     summary(gpu, ["recipe", "precision"], ["foreground_iou", "top1"]),
-    f"Critters, on one {records.device_of(plan.on_a_gpu())}, with the backbone's weights rounded "
-    f"to half precision. {setting(plan.on_a_gpu())}",
+    f"Our runs on critters, on one {records.device_of(plan.on_a_gpu())}, with the backbone's "
+    f"weights rounded to half precision. {setting(plan.on_a_gpu())}",
 )
 
 # %% [markdown]

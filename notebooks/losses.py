@@ -81,10 +81,10 @@ compare(
 # loss asks for at least one *window*, or block of 3×3 patches, of background in every photo. Here
 # $\bar a$ is a map averaged over each window, so that one stray patch will not do. The weight $m$
 # makes a window count for more the nearer it is to a corner, where the object is least likely to
-# be. In it, $u$ and $v$ are the window's place in the frame, from −1 to 1.
+# be. In it, $x$ and $y$ are the window's place in the frame, from −1 to 1.
 #
 # $$\begin{aligned} \mathcal{L}_\text{bg} &= -\log \max_{ij} \, m_{ij} \, \bar a^{K+1}_{ij} \cr
-# m_{ij} &= (u_j^2 + v_i^2) / 2 \end{aligned} \tag{11}$$
+# m_{ij} &= (x_j^2 + y_i^2) / 2 \end{aligned} \tag{11}$$
 
 # %% tags=["remove-input"]
 source(losses.border_mask, losses._window_means, losses.background_presence)

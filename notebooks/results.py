@@ -13,7 +13,8 @@
 # # Does the paper reproduce?
 #
 # **With a frozen backbone and fixed views, it reproduces on flowers in a good run, but not in every
-# run.** On 50 species of bird it passes the paper's score with 16 parts, and falls short with 8.
+# run.** On 50 species of bird it falls short of the paper with 8 parts. With 16 it passes, but so
+# does plain clustering.
 #
 # These runs use the recipe `frozen`: the paper's backbone, start, losses and schedule, with nothing
 # tuned and nothing added. To fit a laptop, it takes two shortcuts. The backbone is *frozen*, that
@@ -61,7 +62,7 @@ tell(f"""Every run classifies as well as the paper's, with at least {runs.top1.m
 photos right. The best seeds come within a point of the full recipe's IoU, or pass it. Others fall
 far short, and k-means scores higher than any.
 
-**The fixed views matter.** At K=4, {is_poor[: len(again)].sum()} of the first {len(again)} seeds
+**The fixed views may matter.** At K=4, {is_poor[: len(again)].sum()} of the first {len(again)} seeds
 stays below {headline.POOR_IOU}%. With another draw of the views, the same seeds all score between
 {again.min():.0f}% and {again.max():.0f}%. [A later chapter](anchor.ipynb) shows how runs fail.""")
 

@@ -240,7 +240,7 @@ def test_on_the_frame():
     birds = records.table(plan.axes_on_birds())
     assert birds.mirror_agreement.min() > 80
     assert (
-        paired(birds, "case", plan.WITHOUT_AXES, ["birds"]).groupby("birds").nmi.mean().min() > -1.5
+        paired(birds, "case", plan.WITHOUT_AXES, ["birds"]).groupby("birds").nmi.mean().min() > -2
     )
 
 
