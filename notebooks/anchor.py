@@ -147,10 +147,10 @@ changes = cost.groupby("birds", sort=False).nmi.agg(signed)
 tell(f"""Turning the photos upside down shows that the fault has not just moved to top and bottom.
 With the axes alone it can, so on Flowers `fast` also doubles the weight of equivariance.
 
-*Two seeds agree* is the share of the foreground on which they find the same part. It is only moderate,
-as a flower can be divided in several ways and the losses have no favourite. So your own photos start
-from k-means, which is steadier but leaves the losses less to do. The last row is such a folder, of
-120 flowers.
+*Two seeds agree* is the share of the foreground on which they find the same part. A flower can be
+divided in several ways, and the losses have no clear favourite. So your own photos start from
+k-means, which is steadier but leaves the losses less to do. The last row is such a folder, of 120
+flowers.
 
 Birds hardly had the fault. At 224 px, the axes change their NMI by
 {"; ".join(f"{change} points on {name}" for name, change in changes.items())}.""")

@@ -62,8 +62,8 @@ tell(f"""Every run classifies as well as the paper's, with at least {runs.top1.m
 photos right. The best seeds come within a point of the full recipe's IoU, or pass it. Others fall
 far short, and k-means scores higher than any.
 
-**The fixed views may matter.** At K=4, {is_poor[: len(again)].sum()} of the first {len(again)} seeds
-stays below {headline.POOR_IOU}%. With another draw of the views, the same seeds all score between
+**The fixed views may matter.** At K=4, {is_poor[: len(again)].sum()} of the first {len(again)}
+seeds stays below {headline.POOR_IOU}%. With another draw of the views, the same seeds all score between
 {again.min():.0f}% and {again.max():.0f}%. [A later chapter](anchor.ipynb) shows how runs fail.""")
 
 # %% [markdown]
