@@ -63,8 +63,9 @@ photos right. The best seeds come within a point of the full recipe's IoU, or pa
 far short, and k-means scores higher than any.
 
 **The fixed views may matter.** At K=4, {is_poor[: len(again)].sum()} of the first {len(again)}
-seeds stays below {headline.POOR_IOU}%. With another draw of the views, the same seeds all score between
-{again.min():.0f}% and {again.max():.0f}%. [A later chapter](anchor.ipynb) shows how runs fail.""")
+seeds stays below {headline.POOR_IOU}%. With another draw of the views, the same seeds all score
+between {again.min():.0f}% and {again.max():.0f}%.
+[A later chapter](anchor.ipynb) shows how runs fail.""")
 
 # %% [markdown]
 # ## On birds
