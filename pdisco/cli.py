@@ -35,7 +35,8 @@ def _add_settings(command: argparse.ArgumentParser, names: Iterable[str]) -> Non
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("pdisco", description=pdisco.__doc__)
+    about = "Find the parts of objects from class labels alone, with PDiscoFormer."
+    parser = argparse.ArgumentParser("pdisco", description=about)
     parser.add_argument("--version", action="version", version=f"pdisco {pdisco.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
 
