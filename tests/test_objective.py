@@ -2,7 +2,6 @@
 
 import copy
 import math
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -62,17 +61,16 @@ def flat(tensors):
     return torch.cat([tensor.detach().flatten() for tensor in tensors])
 
 
-def plain_descent(config, model, pieces):
-    """How one step at a rate of 1 changes the head, and the losses that the step reports."""
-    before, candidate = flat(model.parameters()), restarts.Candidate(model, config)
-    with mock.patch.object(torch.optim.AdamW, "step", lambda optimiser, _: descend(optimiser)):
-        together.train_epoch([candidate], pieces, epoch=0)
+def one_step(config, model, micro_batches):
+    """The gradient that Adam gets in the one step on these, and the losses that it reports."""
+    candidate, gradients = restarts.Candidate(model, config), []
+    candidate.optimiser.register_step_pre_hook(
+        lambda *_: gradients.append(flat(p.grad for p in model.parameters()))
+    )
+    together.train_epoch([candidate], micro_batches, epoch=0)
     seen = {name: torch.tensor(x) for name, x in candidate.history[0].items() if name != "total"}
-    return flat(model.parameters()) - before, seen
-
-
-def descend(optimiser):
-    torch.optim.SGD(optimiser.trained, lr=1).step()
+    (gradient,) = gradients
+    return gradient, seen
 
 
 @pytest.mark.parametrize(
@@ -84,8 +82,11 @@ def test_a_step_descends_the_weighted_sum_of_the_losses(choice, prior):
     terms = by_hand(model.head, batch, prior)
     total = sum(WEIGHTS[name] * term for name, term in terms.items())
     gradient = flat(torch.autograd.grad(total, list(model.parameters())))
-    change, seen = plain_descent(config, model, [batch])
-    assert torch.allclose(change, -gradient, atol=1e-5)
+    before = flat(model.parameters())
+    given, seen = one_step(config, model, [batch])
+    assert torch.allclose(given, gradient, atol=1e-5)
+    is_clear = gradient.abs() > 1e-4
+    assert (before - flat(model.parameters())).sign()[is_clear].equal(gradient.sign()[is_clear])
     assert {name: float(loss) for name, loss in seen.items()} == pytest.approx(
         {name: term.item() for name, term in terms.items()}
     )
@@ -104,7 +105,7 @@ def test_each_loss_alone_falls_in_training(name):
 
 def test_the_gradient_is_clipped():
     config, model, batch = case(clip_norm=0.01)
-    assert plain_descent(config, model, [batch])[0].norm() == pytest.approx(0.01, rel=1e-2)
+    assert one_step(config, model, [batch])[0].norm() == pytest.approx(0.01, rel=1e-2)
 
 
 @pytest.mark.parametrize(("decay", "left"), [(0, 1), (0.5, 0.95)])
@@ -117,10 +118,10 @@ def test_weight_decay_shrinks_a_weight_by_its_rate_whatever_the_gradient(decay, 
     assert torch.allclose(prototypes, left * before)
 
 
-def test_pieces_are_averaged():
+def test_micro_batches_are_averaged():
     config, model, batch = case(clip_norm=1e9, **QUIET)
-    whole, seen = plain_descent(config, copy.deepcopy(model), [batch])
-    twice, seen_twice = plain_descent(config.replace(accumulation=2), model, [batch, batch])
+    whole, seen = one_step(config, copy.deepcopy(model), [batch])
+    twice, seen_twice = one_step(config.replace(accumulation=2), model, [batch, batch])
     assert torch.allclose(whole, twice, atol=1e-5)
     assert seen == seen_twice
 
