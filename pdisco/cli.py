@@ -177,7 +177,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         less = ", without --overwrite" if arguments.get("overwrite") else ""
-        after = f" A run resumes with the same command{less}." * (command in ("train", "compare"))
-        after += f" The same command goes on from here{less}." * (command == "predict")
-        print(f"pdisco: Stopped.{after}", file=sys.stderr)
+        advice = ""
+        if command in ("train", "compare"):
+            advice = f" A run resumes with the same command{less}."
+        elif command == "predict":
+            advice = f" The same command goes on from here{less}."
+        print(f"pdisco: Stopped.{advice}", file=sys.stderr)
         return 130

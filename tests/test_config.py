@@ -97,3 +97,9 @@ def test_replace_keeps_what_was_given_even_if_it_is_a_default(epochs):
     fast = Config(recipe="frozen", epochs=epochs).replace(parts=2).replace(recipe="fast")
     assert fast == Config(epochs=epochs, parts=2)
     assert fast.replace(recipe="frozen").epochs == epochs
+
+
+def test_the_help_opens_with_one_sentence_on_what_pdisco_does():
+    about = call(sys.executable, "-m", "pdisco", "--help").stdout.split("\n\n")[1]
+    assert about.startswith("Find the parts")
+    assert about.count(".") == 1

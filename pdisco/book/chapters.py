@@ -56,7 +56,7 @@ def check(answer: Any, expected: Any, tolerance: float = 1e-3) -> Markdown:
     if given.shape != right.shape:
         shapes = tuple(given.shape), tuple(right.shape)
         return Markdown(f"**Not yet.** The shape is {shapes[0]}, and should be {shapes[1]}.")
-    tolerance *= right.is_floating_point()  # A count must be exact.
+    tolerance = tolerance if right.is_floating_point() else 0  # A count must be exact.
     is_right = torch.allclose(given.double(), right.double(), rtol=tolerance, atol=1e-4)
     return Markdown("**Right.**" if is_right else "**Not yet.** The shape is right, the value not.")
 

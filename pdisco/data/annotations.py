@@ -147,8 +147,10 @@ def _of_masks(dataset: "Dataset") -> Iterator[str]:
                 f"The mask {file} has several colours on a clear ground, which do not say which "
                 f"part is which. Save it as a greyscale or palette PNG of the labels 0 to {named}."
             )
-        full += [file] * bool(labels.all())
-        banded += [file] * (masks.IGNORE in labels)
+        if labels.all():
+            full.append(file)
+        if masks.IGNORE in labels:
+            banded.append(file)
     # One close-up may well be all object. With no 0 anywhere, the background has another label.
     if full and len(full) == len(scored):
         raise PdiscoError(

@@ -190,7 +190,8 @@ class Dataset:
         A copy of a training photo is not scored, except in an official split.
         """
         if split == "test":
-            train, scored = self.train + self.val * self.trains_on_val, self.test
+            train = self.train + self.val if self.trains_on_val else self.train
+            scored = self.test
         else:
             train, scored = (self.train, self.val) if self.val else hold_out(self.train)
         if not scored:

@@ -52,7 +52,8 @@ def affine(photo_digest: str, view: int, view_seed: int = 0) -> Tensor:
 
 
 def _generator(photo_digest: str, view: list[int], view_seed: int) -> np.random.Generator:
-    return np.random.default_rng([int(photo_digest, 16), *view, *[view_seed] * bool(view_seed)])
+    seeds = [int(photo_digest, 16), *view]
+    return np.random.default_rng([*seeds, view_seed] if view_seed else seeds)
 
 
 @torch.no_grad()
@@ -310,7 +311,7 @@ def check_space(needs: Needs) -> None:
 
 def true_labels(mask: Mask, size: int) -> np.ndarray:
     """A mask's centre crop (S, S). It is cached because decoding it takes longer than scoring."""
-    name = mask.digest + f"-{_MASKS_VERSION}" * (mask.decode is stored_labels)
+    name = f"{mask.digest}-{_MASKS_VERSION}" if mask.decode is stored_labels else mask.digest
     path = files.cache_dir() / "masks" / f"{VERSION}-{size}" / name
     if not _is_whole(path, size * size):
         labels = Image.fromarray(as_scored(np.asarray(mask.open())))

@@ -3,7 +3,7 @@
 Runs of one seed see the same batches, so they train together, on one read of each batch.
 """
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -92,19 +92,23 @@ def expand(variants: Variants, seeds: int, **settings: Any) -> Iterator[tuple[st
 
 def _refuse_idle_changes(variants: Variants, settings: dict[str, Any]) -> None:
     """A variant that differs only in the weight of a loss that it lacks would show a false tie."""
-    configs = dict(expand(variants, 1, **settings))
-    for name, config in configs.items():
-        changes = next(changes for key, changes in variants.items() if str(key) == name)
-        is_of_weights = changes and all(setting.endswith("_weight") for setting in changes)
-        others = [Config(**settings | {"seed": 0})] if is_of_weights else []
-        for other in [*others, *list(configs.values())[: list(configs).index(name)]]:
+    earlier: list[Config] = []
+    for (name, config), changes in zip(
+        expand(variants, 1, **settings), variants.values(), strict=True
+    ):
+        unchanged = [Config(**settings | {"seed": 0})] if _are_weights(changes) else []
+        for other in unchanged + earlier:
             changed = [setting for setting, value in config if value != getattr(other, setting)]
-            only_weights = changed and all(setting.endswith("_weight") for setting in changed)
-            if only_weights and config.loss_weights == other.loss_weights:
+            if _are_weights(changed) and config.loss_weights == other.loss_weights:
                 raise PdiscoError(
                     f"The variant {name} changes only {' and '.join(changed)}, which makes no "
                     f"difference to its losses under prior={config.prior}."
                 )
+        earlier.append(config)
+
+
+def _are_weights(settings: Collection[str]) -> bool:
+    return bool(settings) and all(setting.endswith("_weight") for setting in settings)
 
 
 def _check_that_nothing_is_lost(folder: Path) -> None:

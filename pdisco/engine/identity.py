@@ -30,13 +30,20 @@ def identity(config: Config, code: dict[str, Any]) -> dict[str, Any]:
     return migrations.without_later_defaults(config.result_settings | code | {"match": match})
 
 
-def _own_losses(config: Config) -> list[str]:
-    return ["prior"] * config.has_own_prior + ["extra_loss"] * bool(config.extra_loss)
+def _own_settings(config: Config) -> list[str]:
+    """Those of `OWN_CODE` that are the user's in this run."""
+    is_own = {
+        "prior": config.has_own_prior,
+        "extra_loss": config.extra_loss,
+        "augment": config.augment,
+        "backbone": backbones.is_own(config.backbone),
+    }
+    return [name for name in OWN_CODE if is_own[name]]
 
 
 def check_own_code(config: Config) -> None:
     """What can be told of a user's functions before there is any data."""
-    for name in _own_losses(config):
+    for name in [name for name in _own_settings(config) if name in ("prior", "extra_loss")]:
         wanted = tensors_for(loss_function(name, config))
         if not wanted or not set(wanted) <= set(TENSORS):
             raise PdiscoError(
@@ -56,8 +63,7 @@ class Examiner:
     def stamp(self, config: Config, classes: int) -> dict[str, Any]:
         """The code that a run depends on, as it is now. This runs what the user wrote."""
         code: dict[str, Any] = {"method_version": METHOD_VERSIONS[config.recipe]}
-        names = _own_losses(config) + ["augment"] * bool(config.augment)
-        for name in names + ["backbone"] * backbones.is_own(config.backbone):
+        for name in _own_settings(config):
             settings = getattr(config, name), config.backbone
             objects = [(text, id(getattr(text, "value", None))) for text in settings]
             key = name, *objects, config.parts, config.image_size, classes

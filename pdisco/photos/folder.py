@@ -146,8 +146,9 @@ def _without_masks(root: Path, tree: Tree) -> Tree:
     beside = {folder[:-1] for folder in images} & {folder[:-1] for folder in masks}
     images, masks = ({f for f in found if f[:-1] in beside} for found in (images, masks))
     if masks:
+        others = " and its like" if len(masks) > 1 else ""
         log.info(
-            f"Leaving out {root.joinpath(*min(masks))}{' and its like' * (len(masks) > 1)}: beside "
+            f"Leaving out {root.joinpath(*min(masks))}{others}: beside "
             f"{min(images)[-1]}, it holds masks, not a class. Dataset.from_photos takes masks."
         )
     return {

@@ -67,7 +67,9 @@ def examine(model: PDiscoFormer, photo: Image.Image, size: int, *, refine: bool)
     else:
         labels, is_doubtful = palette.labels_of(maps[0].cpu().numpy(), photo.size), False
     labels, has_object = np.asarray(palette.merged(labels, names_of(model))), bool(labels.any())
-    marks = flags.flags(model, z, maps, has_object) + [flags.DOUBTFUL_OUTLINE] * is_doubtful
+    marks = flags.flags(model, z, maps, has_object)
+    if is_doubtful:
+        marks.append(flags.DOUBTFUL_OUTLINE)
     if not (model.classes and has_object):
         return Finding(labels, marks, None, None, [])
     confidence, best = logits[0].softmax(0).max(0)

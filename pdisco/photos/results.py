@@ -202,7 +202,9 @@ class Results:
         assert photo.measurement
         parts, edited = photo.measurement.parts, photo.measurement.edited
         marks = [flag for flag in photo.flags if not (edited and flag == flags.DOUBTFUL_OUTLINE)]
-        marks += photo.measurement.flags + [flags.PHOTO_MISSING] * (not has_photo)
+        marks += photo.measurement.flags
+        if not has_photo:
+            marks.append(flags.PHOTO_MISSING)
         return tables.Row(name, photo, parts, marks, edited, mask, *self._pictures(name))
 
     def _state(self, name: str) -> str:
@@ -221,7 +223,7 @@ class Results:
             )
         merged = palette.merged(labels, names)
         parts = measure.sizes(np.asarray(merged))
-        marks = [flags.MERGED_PARTS] * flags.merges_too_much(photo.mask_labels, names)
+        marks = [flags.MERGED_PARTS] if flags.merges_too_much(photo.mask_labels, names) else []
         if picture:
             # A plain mask has a halo of background, about half a patch wide.
             margin = 0 if photo.refined else 7 * min(picture.size) / photo.image_size

@@ -59,8 +59,9 @@ def _picture(page: tifffile.TiffPage) -> Image.Image:
     elif page.photometric == PHOTOMETRIC.MINISWHITE:
         samples[..., 0] = depth.usual_white(samples) - samples[..., 0]
 
-    alpha = ("a" if EXTRASAMPLE.ASSOCALPHA in alphas else "A") * has_alpha
+    if has_alpha:  # Pillow's "a" is an alpha that the colours are already multiplied by.
+        mode += "a" if EXTRASAMPLE.ASSOCALPHA in alphas else "A"
     info = {"icc_profile": page.tags.valueof("InterColorProfile")}
-    image = depth.picture(samples, mode + alpha, white=white, info=info)
+    image = depth.picture(samples, mode, white=white, info=info)
     image.getexif()[ExifTags.Base.Orientation] = int(page.tags.valueof("Orientation", 1))
     return image
