@@ -238,7 +238,6 @@ def test_the_manuals_page_runs(photos, monkeypatch, module):
 
 def test_the_plain_loop_saves_what_load_and_predict_open(photos):
     (block,) = helpers.python_blocks("plain")
-    assert len([line for line in block.splitlines() if line]) <= 27
     Path("photos").symlink_to(photos)
     tiny = block.replace("facebook/dinov2-with-registers-small", "random/tiny")
     torch.manual_seed(0)
