@@ -22,7 +22,8 @@
 #   where that part comes second.
 # - **Draw Gumbel noise** to see the maps as training does.
 # - **Refine the outlines** to move them to where the photo's colours change. That is our addition,
-#   not the paper's. It ignores temperature and noise.
+#   not the paper's. It ignores temperature and noise. `pdisco predict` goes further, and takes the
+#   object's outline from [another model](../book/manual/photos.md#masks-that-follow-the-outline).
 # - **Untick a part** to take its vote away, and watch the classes change. The votes are those of
 #   the model as it is: temperature and noise change only the picture and the probe.
 #

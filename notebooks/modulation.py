@@ -34,9 +34,9 @@ from pdisco.book.chapters import PULLS
 from pdisco.book.chapters import check, source
 from pdisco.model import Head, Modulation, drop_parts, part_vectors
 
-figures.use_style()
-torch.set_grad_enabled(False)
 torch.manual_seed(0)
+torch.set_grad_enabled(False)
+figures.use_style()
 # %%
 model = pdisco.load(model_name)
 samples = pdisco.data.load("critters").test[:16]
@@ -147,6 +147,9 @@ figures.show(
 )
 
 # %% [markdown]
+# Each part is enough by itself. The critters make that easy, as every part of them tells something
+# about the species.
+#
 # ## Why equation (5) collapses
 #
 # The authors' `joint` differs from equation (5) in two ways. It standardises all the vectors

@@ -82,7 +82,7 @@ def test_a_page_is_whole(book, tab, name):
     assert tab.locator(".math:not(:has(mjx-container)), mjx-merror").count() == 0
     prose = tab.locator("article p, article td").all_inner_texts()
     assert not [text for text in prose if "$$" in text or "\\math" in text or "nan" in text.split()]
-    assert "<IPython." not in tab.locator("article").first.inner_text()
+    assert not re.search(r"<IPython\.| at 0x\w+>", tab.locator("article").first.inner_text())
     images = tab.eval_on_selector_all("article img", "all => all.map(i => [i.naturalWidth, i.alt])")
     assert all(width and alt for width, alt in images)
 
