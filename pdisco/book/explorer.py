@@ -32,6 +32,8 @@ from pdisco.photos.flags import flags
 from pdisco.photos.formats import mention
 
 STATIC = Path(__file__).parent / "static"
+SCRIPT = "\n".join((STATIC / file).read_text("utf-8") for file in ("widgets.js", "explorer.js"))
+STYLE = (STATIC / "explorer.css").read_text("utf-8")
 EXAMPLE_PHOTO = Path(datasets.__file__).parent / "images" / "flower.jpg"
 BOTH_PRIORS = {"total variation": "flowers-tv", "concentration": "flowers-concentration"}
 MAX_PHOTOS, KEPT_SIDE, SHOWN_SIDE = 24, 2048, 448
@@ -98,8 +100,8 @@ class Explorer(anywidget.AnyWidget):
     It shows two models at a time, or with `three_abreast` three.
     """
 
-    _esm = (STATIC / "explorer.js").read_text(encoding="utf-8")
-    _css = (STATIC / "explorer.css").read_text(encoding="utf-8")
+    _esm = SCRIPT
+    _css = STYLE
     data: Any = traitlets.Dict({"models": [], "photos": []}).tag(sync=True)
     runs: Any = traitlets.List([]).tag(sync=True)
 
@@ -204,11 +206,10 @@ class Explorer(anywidget.AnyWidget):
         """The explorer as an HTML fragment that needs no kernel and no network."""
         # With `<` escaped, no name can close the script.
         data, name = json.dumps(self.data).replace("<", "\\u003c"), f"pdisco-{uuid4().hex}"
-        style, script = ((STATIC / f"explorer.{kind}").read_text("utf-8") for kind in ("css", "js"))
         call = f'render({{model: {{get: () => ({data})}}, el: document.getElementById("{name}")}})'
         return (
-            f'<style>{style}</style><div id="{name}">The explorer needs JavaScript.</div>'
-            f'<script type="module">{script}\n{call}</script>'
+            f'<style>{STYLE}</style><div id="{name}">The explorer needs JavaScript.</div>'
+            f'<script type="module">{SCRIPT}\n{call}</script>'
         )
 
     def _repr_mimebundle_(self, **options: Any) -> tuple[dict, dict]:

@@ -7,16 +7,6 @@ const SECONDS_TO_BE_HEARD = 5;
 const SECONDS_TO_FINISH = 60;
 const UPLOAD_PIECE = 1 << 20; // Jupyter drops messages of more than a few megabytes.
 
-// Names reach the page only as text nodes and properties, never as markup.
-function tag(name, properties = {}, ...children) {
-  const node = Object.assign(document.createElement(name), properties);
-  // After Back, a browser would restore the menus, and not the pictures that they stand for.
-  if (name === "select" || name === "input") node.autocomplete = "off";
-  node.append(...children);
-  return node;
-}
-
-const field = (text, ...controls) => tag("label", {}, tag("span", {}, text), ...controls);
 const percent = (p) => `${(100 * p).toFixed(p < 0.1 ? 1 : 0)}%`;
 const gumbel = () => -Math.log(-Math.log(Math.random() || 1e-20));
 
@@ -291,8 +281,7 @@ function render({ model, el }) {
   }
 
   function noiseButton(name, text, next) {
-    const onclick = () => { state.noise = next(); redraw(); };
-    return tag("button", { type: "button", name, onclick }, text);
+    return button(name, text, () => { state.noise = next(); redraw(); });
   }
 
   async function show() {
@@ -371,19 +360,16 @@ function render({ model, el }) {
   const root = tag("div", { className: "pdisco-explorer" },
     tag("div", { className: "top" }, original, controls),
     ...(model.send ? [liveControls(model, status, showModel), status] : []), stage);
-  // Both the book and JupyterLab would take the arrow keys for themselves.
-  root.addEventListener("keydown", (event) => event.stopPropagation());
   // The focus may have left the picture, or the explorer, since the patch was pinned.
   window.addEventListener("keydown", (event) => {
     if (event.key !== "Escape" || !state.pinned) return;
     state.pinned = false;
     panels.forEach((each) => each.probe());
   }, true);
-  root.dataset.lmSuppressShortcuts = "true";
   for (const select of [photo, ...sides]) select.onchange = show;
   view.onchange = () => { state.view = view.value; redraw(); };
   model.on?.("change:data", load);
-  el.replaceChildren(root);
+  el.replaceChildren(adopt(root));
   load();
 }
 

@@ -1,5 +1,6 @@
-// What the playground and the player share. Each is appended to this, and defines `render`.
+// What the explorer, the playground and the player share. Each is appended to this.
 
+// Names reach the page only as text nodes and properties, never as markup.
 function tag(name, properties = {}, ...children) {
   const node = Object.assign(document.createElement(name), properties);
   // After Back, a browser would restore the menus, and not the pictures that they stand for.
