@@ -31,7 +31,8 @@ def ratio(what: str, a: float, b: float, unit: str) -> Row:
     return Row(what, a / b, f"{a:,.{digits}f} against {b:,.{digits}f} {unit}")
 
 
-def alone(probe: Callable[..., dict[str, float]], *arguments: Any) -> dict[str, float]:
+def alone(probe: Callable[..., Any], *arguments: Any) -> Any:
+    """Run `probe` in a new process. A child inherits our peak memory, so this one does no work."""
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         return pool.apply(probe, arguments)
 
@@ -111,7 +112,7 @@ def main() -> None:
         "fast": partial(_table, "fast", "`fast`, on ViT-S", fast),
         "frozen": partial(_table, "frozen", "`frozen`, on ViT-B", frozen),
         "loader": partial(_table, "loader", "The loader of `paper`", loader),
-        "sharing": sharing.main,
+        "sharing": partial(alone, sharing.main),
     }
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=steps, default=list(steps))
