@@ -85,6 +85,9 @@ if __name__ == "__main__":
             shutil.copytree(HERE / inputs, inputs)
         shutil.copy(HERE / "mine.txt", "mine.py")
         store(sys.argv[1])
+        # The hidden record holds absolute paths, which would name this machine's scratch folder.
+        for record in Path().glob("results/masks/.record.json"):
+            record.write_text(record.read_text().replace(os.getcwd(), "/project"))
         inputs = ["photos", "truth", "mine.py", "cache", "__pycache__", "*.lock"]
         leave_out = shutil.ignore_patterns(*inputs, "losses.png", "parts.png")
         shutil.copytree(scratch, HERE / sys.argv[1], ignore=leave_out)
