@@ -40,8 +40,11 @@ FAULTS = {
         box.scrollLeft = 1e4;
         return label && label.getBoundingClientRect().left < box.getBoundingClientRect().left - 1;
     })""",
-    "a short name is broken": """[...document.querySelectorAll('article td .pre')].filter(name =>
-        name.textContent.length < 20 && name.getClientRects().length > 1)""",
+    "a short name is broken": """[...document.querySelectorAll('article td .pre')].filter(name => {
+        const text = document.createRange();
+        text.selectNodeContents(name);
+        return name.textContent.length < 20 && text.getClientRects().length > 1;
+    })""",
     "a figure's text is under 8.5 px": """[...document.querySelectorAll('article figure img')]
         .filter(image => 15 * image.clientWidth / image.naturalWidth < 8.5).map(i => i.parentNode
         .parentNode.lastChild)""",
