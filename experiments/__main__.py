@@ -43,8 +43,8 @@ PRODUCTS = {
 
 def main(argv: list[str] | None = None) -> None:
     steps = [*plan.studies(), *PRODUCTS]
-    too_slow = (*plan.FOR_A_GPU, "twin", "twins_compared")
-    only_if_named = () if torch.cuda.is_available() else too_slow
+    only_if_named = ["twin", "twins_compared"]  # They take a day on a CPU.
+    only_if_named += [] if torch.cuda.is_available() else plan.FOR_A_GPU
     usual = [step for step in steps if step not in only_if_named]
     parser = argparse.ArgumentParser("python -m experiments", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=steps)

@@ -140,21 +140,25 @@ def fixed_views() -> Study:
     return cross(MOST_SEEDS, ON_VALIDATION, {"method": priors("tv")})
 
 
-def seeds_for_twins() -> dict[str, int]:
-    """Those that rank last and in the middle with total variation on fresh views."""
-    rows = records.table(cross(MOST_SEEDS, FRESH, {"method": priors("tv")}))
-    if len(rows) < MOST_SEEDS:
+def twin_settings() -> dict[str, Settings]:
+    """What twins share, for the seeds that rank last and in the middle on fresh views."""
+    frozen = cross(MOST_SEEDS, FRESH, {"method": priors("tv")})
+    if len(rows := records.table(frozen)) < MOST_SEEDS:
         return {}
     ranked = rows.sort_values("foreground_iou").seed.tolist()
-    return {"worst": ranked[0], "median": ranked[len(ranked) // 2]}
+    seeds = {"worst": ranked[0], "median": ranked[len(ranked) // 2]}
+    # Each kind of device draws other noise from the same seed. A CUDA card is recorded by its name.
+    recorded_on = records.device_of(frozen).split()[0]
+    device = recorded_on if recorded_on in ("cpu", "mps") else "cuda"
+    return {rank: {"seed": seed, "device": device} for rank, seed in seeds.items()}
 
 
 @study
 def twin() -> Study:
     """The full recipe with the start, batches, views and noise of those runs."""
     return [
-        Experiment({"twin of": rank}, Config(**IN_FULL, seed=seed), {"split": "val"})
-        for rank, seed in seeds_for_twins().items()
+        Experiment({"twin of": rank}, Config(**IN_FULL, **shared, split="val"))
+        for rank, shared in twin_settings().items()
     ]
 
 

@@ -26,9 +26,9 @@ def frozen_twin(seed: int, results: Path = RESULTS) -> Path:
 
 def keep_frozen(results: Path) -> None:
     """With these heads, the full recipe can run on a machine that lacks their 20 GB of features."""
-    for seed in plan.seeds_for_twins().values():
-        run = records.train(Config(**plan.FRESH, seed=seed)).run
-        files.write(frozen_twin(seed, results), weights.locate(run.folder).read_bytes())
+    for shared in plan.twin_settings().values():
+        run = records.train(Config(**plan.FRESH, **shared)).run
+        files.write(frozen_twin(run.config.seed, results), weights.locate(run.folder).read_bytes())
 
 
 @torch.no_grad()

@@ -185,6 +185,19 @@ def test_the_twins_of_the_full_recipe_are_kept():
     assert len(plan.twin()) == 2
 
 
+@pytest.mark.parametrize(
+    ("recorded_on", "device"), [("cpu (x86_64, 1 of 2 cores)", "cpu"), ("NVIDIA H100", "cuda")]
+)
+def test_a_twin_trains_on_the_device_of_its_frozen_run(monkeypatch, recorded_on, device):
+    monkeypatch.setattr(records, "device_of", lambda _: recorded_on)
+    assert [run.config.device for run in plan.twin()] == [device, device]
+
+
+def test_a_twin_never_takes_over_a_run_of_the_study_for_gpus():
+    on_a_gpu = [run.config.result_settings for run in planned("paper_recipe")]
+    assert not [run for run in plan.twin() if run.config.result_settings in on_a_gpu]
+
+
 def test_differences_are_paired_by_seed():
     rows = pd.DataFrame(
         {"prior": [*"aaabbb"], "seed": [0, 1, 2, 2, 0, 1], "nmi": [10.0, 20, 30, 33, 11, 22]}
